@@ -1,0 +1,26 @@
+"""Frequentist inference from simulations."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command line starts without JAX.
+_HOMES = {
+    "data": ["Cells", "Sets"],
+    "space": ["Space"],
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "problems":
+        return import_module("neyman.problems")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'neyman' has no attribute {name!r}")
+    return getattr(import_module(f"neyman.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
