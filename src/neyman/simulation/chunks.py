@@ -1,0 +1,156 @@
+"""One chunk of rows through the simulator, with its failures kept apart."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neyman.data import Array, Block, Blocks, InMemory, Sets, Source, join
+from neyman.simulation.forms import Forms, common_forms, join_blocks, settle, to_blocks
+from neyman.simulation.watchdog import Failure, Watched
+
+Simulator = Callable[[Array, np.random.Generator], Any]
+NOT_FINITE = "returned NaN or infinity"
+
+
+class Task(NamedTuple):
+    """Rows from `start` on. Their random numbers depend on `seed` and `start` alone."""
+
+    start: int
+    theta: Array
+    seed: np.random.SeedSequence
+
+
+class Chunk(NamedTuple):
+    """`blocks` holds only the rows that succeeded; `failures` gives the reason for each other row."""
+
+    start: int
+    theta: Array
+    blocks: Blocks
+    forms: Forms
+    failures: dict[int, str]
+
+
+def generator(seed: np.random.SeedSequence, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *key)))
+
+
+class Runner:
+    """Turns tasks into chunks, wherever it is sent."""
+
+    def __init__(self, simulator: Simulator, timeout: float | None) -> None:
+        if not callable(simulator):
+            raise ValueError(f"The simulator must be a function sim(theta, rng); got {type(simulator)}.")
+        if timeout is not None and not 0 < timeout < np.inf:
+            raise ValueError(f"timeout is the seconds that one row may take, or None; got {timeout}.")
+        attempt = partial(_attempt, simulator)
+        self.attempt = attempt if timeout is None else Watched(attempt, timeout)
+        self.vectorised = timeout is None  # a time limit for each row needs a call for each row
+
+    def __call__(self, task: Task) -> Chunk:
+        start, theta, seed = task
+        if self.vectorised:
+            x = self.attempt(theta, generator(seed, 0, start))
+            if len(theta) == 1 or not isinstance(x, Failure):
+                return _chunk(start, theta, x)
+        rows = enumerate(theta[:, None], start)
+        chunks = [_chunk(row, one, self.attempt(one, generator(seed, 1, row))) for row, one in rows]
+        return merge(chunks)
+
+
+def merge(chunks: Sequence[Chunk]) -> Chunk:
+    forms = reduce(common_forms, (chunk.forms for chunk in chunks))
+    return Chunk(
+        chunks[0].start,
+        np.concatenate([chunk.theta for chunk in chunks]),
+        join_blocks([chunk.blocks for chunk in chunks if chunk.blocks], forms),
+        forms,
+        {row: reason for chunk in chunks for row, reason in chunk.failures.items()},
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Simulated:
+    """A source of all the rows of a run, in which each failed row is NaN."""
+
+    succeeded: Source
+    positions: Array  # of each row in `succeeded`; -1 if it failed
+    forms: Forms
+    failures: dict[int, str]
+
+    @classmethod
+    def of(cls, succeeded: Source, forms: Forms, failures: dict[int, str]) -> Simulated:
+        ok = np.ones(len(succeeded) + len(failures), dtype=bool)
+        ok[list(failures)] = False
+        return cls(succeeded, _positions(ok), forms, failures)
+
+    @classmethod
+    def in_memory(cls, chunks: Sequence[Chunk]) -> Simulated:
+        whole = merge(chunks)
+        return cls.of(InMemory(whole.blocks), whole.forms, whole.failures)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Array) -> Blocks:
+        positions = self.positions[rows]
+        ok = positions >= 0
+        blocks = self.succeeded.take(positions[ok])
+        return {key: _with_gaps(settle(block, self.forms[key]), ok) for key, block in blocks.items()}
+
+
+def _attempt(simulator: Simulator, theta: Array, rng: np.random.Generator) -> Any:
+    try:
+        return simulator(theta.copy(), rng)
+    except (Exception, SystemExit) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Failure(f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})")
+
+
+def _chunk(start: int, theta: Array, x: Any) -> Chunk:
+    if x is None:
+        x = Failure("returned None")
+    if isinstance(x, Failure):
+        return Chunk(start, theta, {}, {}, dict.fromkeys(range(start, start + len(theta)), x.reason))
+    blocks, forms = to_blocks(x)
+    if (returned := len(InMemory(blocks))) != len(theta):
+        raise ValueError(
+            f"The simulator returned {returned:,} rows for {len(theta):,} rows of theta. Return one "
+            "observation for each row, along the first axis, and keep that axis when there is one row."
+        )
+    ok = reduce(np.logical_and, map(_finite_rows, blocks.values()))
+    if ok.all():
+        return Chunk(start, theta, deepcopy(blocks), forms, {})  # the simulator may reuse its buffers
+    failures = dict.fromkeys((start + np.flatnonzero(~ok)).tolist(), NOT_FINITE)
+    if not ok.any():
+        return Chunk(start, theta, {}, {}, failures)
+    return Chunk(start, theta, InMemory(blocks).take(np.flatnonzero(ok)), forms, failures)
+
+
+def _finite_rows(block: Block) -> Array:
+    ok, finite = np.ones(len(block), dtype=bool), np.isfinite(block.values)
+    if not finite.all():
+        bad = np.flatnonzero(~finite.all(axis=1))
+        ok[block.owners[bad] if isinstance(block, Sets) else bad] = False
+    return ok
+
+
+def _positions(ok: Array) -> Array:
+    return np.where(ok, np.cumsum(ok) - 1, -1)
+
+
+def _with_gaps(block: Block, ok: Array) -> Block:
+    """`block` at the places where `ok`, and NaN at the others."""
+    if ok.all():
+        return block
+    gap = replace(block, values=np.full((1, block.values.shape[1]), np.nan, dtype=block.values.dtype))
+    if isinstance(gap, Sets):
+        gap = replace(gap, offsets=np.array([0, 1]))
+    return join([block, gap])[_positions(ok)]

@@ -1,0 +1,107 @@
+"""One ordered map over this process, local processes, any `concurrent.futures` executor, or Dask."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from numbers import Integral
+from typing import Any
+
+import cloudpickle
+
+_AHEAD = 4  # tasks in flight for each worker: enough that one slow task does not idle the others
+
+
+@dataclass(frozen=True)
+class Workers:
+    """An open executor. `count` is a function because a cluster grows and shrinks while it works."""
+
+    pool: Executor
+    count: Callable[[], int]
+
+
+@contextmanager
+def open_executor(executor: Any) -> Iterator[Workers | None]:
+    """Open `executor` once for many calls, and yield what to pass as their ``executor=``.
+
+    It is None (this process), a number of local processes, a `concurrent.futures.Executor`, a Dask
+    `Client`, or a Dask scheduler's address. Only what is started here is closed here.
+    """
+    if executor is None or isinstance(executor, Workers):
+        yield executor
+    elif isinstance(executor, Executor):
+        yield Workers(executor, lambda: getattr(executor, "_max_workers", 64))
+    elif hasattr(executor, "get_executor"):
+        yield Workers(executor.get_executor(pure=False), lambda: sum(executor.nthreads().values()))
+    elif isinstance(executor, str):
+        from distributed import Client
+
+        with Client(executor, set_as_default=False) as client, open_executor(client) as workers:
+            yield workers
+    elif isinstance(executor, Integral) and executor >= 1:
+        from loky import ProcessPoolExecutor  # starts fresh interpreters: a fork would deadlock JAX
+
+        pool = ProcessPoolExecutor(int(executor))
+        try:
+            yield Workers(pool, lambda: int(executor))
+        finally:
+            pool.shutdown(kill_workers=True)
+    else:
+        raise ValueError(
+            "executor must be None, a positive number of processes, a concurrent.futures.Executor, "
+            f"a Dask Client or a scheduler's address; got {executor!r}."
+        )
+
+
+def map_ordered(
+    function: Callable[[Any], Any], items: Iterable[Any], executor: Any = None
+) -> Generator[Any, None, None]:
+    """Yield ``function(item)`` in order, reading only a few items a worker ahead."""
+    with open_executor(executor) as workers:
+        if workers is None:
+            yield from map(function, items)
+            return
+        portable = _Portable(function)
+        pending: deque[Future[Any]] = deque()
+        try:
+            for item in items:
+                pending.append(workers.pool.submit(portable, item))
+                while len(pending) > _AHEAD and len(pending) > _AHEAD * workers.count():
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            if not isinstance(executor, Integral):  # processes started here are killed instead
+                for future in pending:
+                    future.cancel()
+
+
+class _Portable:
+    """A function that is pickled once, by value if need be, and unpickled once on each worker.
+
+    So lambdas travel, and whatever the function sets up or compiles on a worker serves its next task.
+    """
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def __call__(self, item: Any) -> Any:
+        return self.function(item)
+
+    @cached_property
+    def pickled(self) -> bytes:
+        return cloudpickle.dumps(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.pickled,)
+
+
+@lru_cache(maxsize=4)
+def _unpickle(pickled: bytes) -> _Portable:
+    portable = _Portable(cloudpickle.loads(pickled))
+    portable.pickled = pickled
+    return portable

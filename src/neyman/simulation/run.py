@@ -1,0 +1,171 @@
+"""Draw parameters and simulate them, in chunks whose edges and random numbers no executor can change."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from itertools import pairwise
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neyman.data import Array, Observations
+from neyman.inputs import as_theta
+from neyman.progress import progress
+from neyman.simulation.chunks import Chunk, Runner, Simulated, Simulator, Task, generator
+from neyman.simulation.executors import map_ordered
+from neyman.simulation.forms import Forms, common_forms, from_blocks
+from neyman.simulation.identity import digest, identify
+from neyman.simulation.store import check_store, chunk_path, read_rows, write_chunk
+from neyman.space import Space
+
+# Rows in a chunk, and the row up to which that holds. A chunk is at most 5% of the rows before it, so a
+# run of any length spreads evenly over workers in few calls, and a round n ends exactly on an edge.
+CHUNK_SIZES = {1: 50, 2: 100, 5: 200, 10: 500, 20: 1000, 50: 2000, 100: 5000, 200: 10_000, 500: 20_000}
+LARGEST_CHUNK = 1000
+PAGE = 1000  # rows of theta drawn at once
+CHUNKS_AT = 32  # chunks in one call of `simulate_at`
+HOPELESS = 500  # a run stops if this many rows fail before any succeeds
+MAX_LOADED = 2**30  # bytes of a store that `simulate` returns in memory
+
+
+class Pairs(tuple[Array, Any]):
+    """``(theta, x)``. `failures` maps the index of each failed row to the reason."""
+
+    failures: dict[int, str]
+
+
+def simulate(
+    simulator: Simulator,
+    space: Space,
+    n: int,
+    *,
+    seed: int | Sequence[int] = 0,
+    proposal: Any = None,
+    executor: Any = None,
+    store: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+) -> Pairs:
+    """Draw `n` values of theta in `space`, and return ``(theta, simulator(theta, rng))``.
+
+    The draws for a seed do not depend on the executor, and a larger `n` extends a smaller one. A row
+    that raises, returns NaN or takes over `timeout` seconds stays in place with x all NaN, and the
+    result's `failures` says why. With `store`, a folder, finished rows are kept and never simulated
+    again; over 1 GiB of them come back as lazy `Observations`.
+    """
+    if not isinstance(space, Space):
+        raise ValueError(f"space must be a Space, such as Space(mu=(0, 20)); got {space!r}.")
+    if not isinstance(n, Integral) or n < 1:
+        raise ValueError(f"n must be a positive whole number of rows; got {n!r}.")
+    runner, edges = Runner(simulator, timeout), chunk_edges(n)
+    theta_seed, x_seed = _stream(seed, 0), _stream(seed, 1)
+    pages = range(0, edges[-1], PAGE)
+    theta = np.concatenate([space.sample(PAGE, generator(theta_seed, page), proposal) for page in pages])
+    tasks = [Task(a, theta[a:b], x_seed) for a, b in pairwise(edges)]
+
+    if store is None:
+        source, fits = Simulated.in_memory(list(_run(runner, tasks, executor, min(n, HOPELESS)))), True
+    else:
+        folder = Path(store)
+        origin = {
+            "space": space.bounds,
+            "seed": np.asarray(seed).tolist(),
+            # A proposal is known by its draws, in single precision so that another machine agrees.
+            "proposal": "uniform" if proposal is None else digest(theta[:16].astype("<f4").tobytes()),
+            "simulator": identify(simulator),
+        }
+        check_store(folder, origin)
+        missing = [task for task in tasks if not chunk_path(folder, task.start).exists()]
+        patience = min(n, HOPELESS) if len(missing) == len(tasks) else None
+        with closing(_run(runner, missing, executor, patience)) as chunks:
+            for chunk in chunks:
+                write_chunk(folder, origin, chunk)
+        theta, source = read_rows(folder, n)
+        on_disk = sum(chunk_path(folder, task.start).stat().st_size for task in tasks)
+        fits = max(on_disk, n * _dense_bytes(source.forms)) <= MAX_LOADED
+
+    x = Observations.of(source)[:n]
+    pairs = Pairs((theta[:n], from_blocks(x.load(), source.forms) if fits else x))
+    pairs.failures = {row: reason for row, reason in source.failures.items() if row < n}
+    if pairs.failures:
+        logging.getLogger("neyman").warning(
+            f"{len(pairs.failures):,} of {n:,} simulations failed, and their x is NaN. "
+            f"{_commonest(pairs.failures.values())} The result's .failures has every reason."
+        )
+    return pairs
+
+
+def simulate_at(
+    simulator: Simulator,
+    theta: Any,
+    *,
+    seed: int | Sequence[int],
+    executor: Any = None,
+    timeout: float | None = None,
+) -> Observations:
+    """One observation at each row of `theta`. Failed rows are NaN, with reasons in ``.source.failures``."""
+    theta, stream = as_theta(theta)[0], _stream(seed, 2)
+    if not len(theta):
+        raise ValueError("theta has no rows. Give at least one.")
+    size = -(-len(theta) // CHUNKS_AT)
+    tasks = [Task(start, theta[start : start + size], stream) for start in range(0, len(theta), size)]
+    chunks = _run(Runner(simulator, timeout), tasks, executor, len(theta))
+    return Observations.of(Simulated.in_memory(list(chunks)))
+
+
+def chunk_edges(n: int) -> list[int]:
+    """Where chunks start, up to the first edge at or after row `n`."""
+    edges = [0]
+    for size, until in (CHUNK_SIZES | {LARGEST_CHUNK: n}).items():
+        while edges[-1] < min(until, n):
+            edges.append(edges[-1] + size)
+    return edges
+
+
+def _run(
+    runner: Runner, tasks: list[Task], executor: Any, patience: int | None
+) -> Generator[Chunk, None, None]:
+    """Chunks in order. Stop if the first `patience` rows all fail, having yielded none of them."""
+    held: list[Chunk] = []
+    forms: Forms = {}
+    with (
+        progress("Simulating", sum(len(task.theta) for task in tasks)) as advance,
+        closing(map_ordered(runner, tasks, executor)) as chunks,
+    ):
+        for chunk in chunks:
+            advance(len(chunk.theta))
+            forms = common_forms(forms, chunk.forms)
+            held.append(chunk)
+            if forms or patience is None:
+                yield from held
+                held = []
+            elif chunk.start + len(chunk.theta) >= patience:
+                reasons = [reason for failed in held for reason in failed.failures.values()]
+                raise ValueError(
+                    f"The simulator failed for every one of the first {len(reasons):,} rows. "
+                    f"{_commonest(reasons)} It is called as sim(theta, rng), with an (n, d) array "
+                    "and a numpy.random.Generator, and must return n finite observations."
+                )
+
+
+def _stream(seed: Any, purpose: int) -> np.random.SeedSequence:
+    words = list(seed) if np.ndim(seed) == 1 else [seed]
+    if not all(isinstance(word, Integral) and word >= 0 for word in words):
+        raise ValueError(f"seed must be a non-negative integer, or a sequence of them; got {seed!r}.")
+    # NumPy pads entropy with zeros, so only the length tells (1,) from (1, 0).
+    return np.random.SeedSequence([int(word) for word in words], spawn_key=(purpose, len(words)))
+
+
+def _commonest(reasons: Iterable[str]) -> str:
+    reason, count = Counter(reasons).most_common(1)[0]
+    return f"The commonest reason ({count:,}): {reason}."
+
+
+def _dense_bytes(forms: Forms) -> int:
+    """A row's size as arrays, which for dense cells is far above its size on disk."""
+    return sum(4 * int(np.prod(form.shape or ())) for form in forms.values() if form.kind == "array")

@@ -1,0 +1,180 @@
+"""Simulations on disk: a folder with a manifest and one Arrow IPC file for each chunk of rows."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neyman.data import Array, Block, Blocks, Cells, Observations, Sets, Table, offsets_of
+from neyman.files.atomic import atomic
+from neyman.simulation.chunks import Chunk, Simulated
+from neyman.simulation.forms import Form, Forms, common_forms, join_blocks
+from neyman.space import Space
+
+VERSION = 1  # covers the files, and the random streams and chunk edges that fill them
+MANIFEST = "store.json"
+
+
+class Stored(NamedTuple):
+    """A store's contents. `x` stays on disk, and `failures` maps each failed row to its reason."""
+
+    theta: Array
+    x: Observations
+    space: Space
+    failures: dict[int, str]
+
+
+def open_store(path: str | os.PathLike[str]) -> Stored:
+    """Read the store that ``simulate(store=path)`` wrote, or is still writing."""
+    folder = Path(path)
+    space = Space(**_manifest(folder)["space"])
+    theta, source = read_rows(folder)
+    return Stored(theta, Observations.of(source), space, source.failures)
+
+
+def check_store(folder: Path, origin: dict[str, Any]) -> None:
+    """Refuse a folder that holds anything but simulations of this origin."""
+    if not folder.is_file() and not any(folder.glob("[!.]*")):
+        return
+    manifest = _manifest(folder)
+    for key, value in origin.items():
+        if json.dumps(manifest[key]) != json.dumps(value):
+            remedy = f"Use the same {key}, or a new folder."
+            if key == "simulator":
+                remedy += f" If it does simulate the same thing, set simulator.identity = {manifest[key]!r}."
+            raise ValueError(f"The store {folder} has another {key}: {manifest[key]}, not {value}. {remedy}")
+
+
+def chunk_path(folder: Path, start: int) -> Path:
+    return folder / f"rows-{start:012d}.arrow"
+
+
+def write_chunk(folder: Path, origin: dict[str, Any], chunk: Chunk) -> None:
+    import pyarrow as pa
+
+    if not (folder / MANIFEST).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic(folder / MANIFEST) as draft:
+            draft.write_text(json.dumps({"format": "neyman store", "version": VERSION} | origin, indent=2))
+
+    def rows(values: Array) -> Any:
+        return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+
+    reasons = [chunk.failures.get(row) for row in range(chunk.start, chunk.start + len(chunk.theta))]
+    ok = np.array([reason is None for reason in reasons])
+    columns = {"theta": rows(chunk.theta), "failure": pa.array(reasons, pa.string())}
+    parts = {}
+    for key, block in chunk.blocks.items():
+        sizes = np.zeros(len(ok), dtype=np.int64)
+        sizes[ok] = block.sizes if isinstance(block, Sets) else block.values.shape[1]
+        values = rows(block.values) if isinstance(block, Sets) else pa.array(block.values.ravel())
+        columns[f"x.{key}"] = pa.LargeListArray.from_arrays(offsets_of(sizes), values, mask=pa.array(~ok))
+        parts[key] = {"block": type(block).__name__, "labels": getattr(block, "labels", {})}
+        parts[key]["form"] = chunk.forms[key]._asdict()
+    batch = pa.record_batch(columns, metadata={"neyman": json.dumps({"start": chunk.start, "parts": parts})})
+    with atomic(chunk_path(folder, chunk.start)) as draft, pa.ipc.new_file(str(draft), batch.schema) as file:
+        file.write(batch)
+
+
+def read_chunk(path: Path) -> Chunk:
+    """A chunk whose blocks are mapped, not read: only the pages that are used are loaded."""
+    import pyarrow as pa
+
+    try:
+        with pa.memory_map(str(path)) as file:
+            batch = pa.ipc.open_file(file).get_batch(0)
+    except pa.ArrowInvalid as error:
+        raise ValueError(
+            f"{path} is damaged ({error}). Delete it, and simulate again to refill it."
+        ) from error
+    start, parts = json.loads(batch.schema.metadata[b"neyman"]).values()
+    ok = batch["failure"].is_null().to_numpy(zero_copy_only=False)
+    reasons = batch["failure"].drop_null().to_pylist()
+    forms = {key: Form(**_with_tuples(part["form"])) for key, part in parts.items()}
+    blocks = {key: _block(batch[f"x.{key}"], ok, part, forms[key]) for key, part in parts.items()}
+    failures = dict(zip((start + np.flatnonzero(~ok)).tolist(), reasons, strict=True))
+    return Chunk(start, _matrix(batch["theta"]), blocks, forms, failures)
+
+
+def read_rows(folder: Path, n: float = np.inf) -> tuple[Array, Simulated]:
+    """Theta and a source for the chunks that hold the first `n` rows."""
+    thetas, paths, counts, rows = [], [], [], 0
+    forms: Forms = {}
+    failures: dict[int, str] = {}
+    for path in sorted(folder.glob("rows-*.arrow")):
+        if rows >= n:
+            break
+        if path != chunk_path(folder, rows):
+            raise ValueError(f"{chunk_path(folder, rows)} is missing. Simulate again to refill the store.")
+        chunk = read_chunk(path)
+        thetas.append(chunk.theta.copy())  # a view would keep every file mapped
+        forms, rows = common_forms(forms, chunk.forms), rows + len(chunk.theta)
+        failures |= chunk.failures
+        if chunk.blocks:
+            paths.append(path.resolve())
+            counts.append(len(chunk.theta) - len(chunk.failures))
+    if not paths:
+        raise ValueError(f"The store {folder} holds no usable row among those asked for. Simulate more.")
+    return np.concatenate(thetas), Simulated.of(_Files(paths, offsets_of(counts), forms), forms, failures)
+
+
+@dataclass(frozen=True, eq=False)
+class _Files:
+    """The rows that succeeded. A file is mapped only while rows are copied from it."""
+
+    paths: list[Path]
+    offsets: Array
+    forms: Forms
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def take(self, rows: Array) -> Blocks:
+        wanted, order = np.unique(rows, return_inverse=True)
+        by_file = np.split(wanted, np.searchsorted(wanted, self.offsets[1:-1]))
+        parts = [
+            {
+                key: block[by_file[i] - self.offsets[i]]
+                for key, block in read_chunk(self.paths[i]).blocks.items()
+            }
+            for i in [i for i, chosen in enumerate(by_file) if len(chosen)] or [0]
+        ]
+        blocks = join_blocks(parts, self.forms)
+        del parts
+        return blocks if np.array_equal(rows, wanted) else {key: b[order] for key, b in blocks.items()}
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).is_file():
+        raise ValueError(
+            f"{folder} is not a store: it has no {MANIFEST}. Give a store, or a new folder to fill."
+        )
+    manifest = json.loads((folder / MANIFEST).read_text())
+    if manifest.get("version") != VERSION:
+        raise ValueError(
+            f"The store {folder} has format version {manifest.get('version')}, and this neyman reads "
+            f"{VERSION}. Use the release that wrote it."
+        )
+    return manifest
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+
+def _matrix(rows: Any) -> Array:
+    return rows.values.to_numpy().reshape(-1, rows.type.list_size)
+
+
+def _block(column: Any, ok: Array, part: dict[str, Any], form: Form) -> Block:
+    if part["block"] == "Table":
+        return Table(
+            column.values.to_numpy().reshape(-1, form.width), form.names, _with_tuples(part["labels"])
+        )
+    sets = (_matrix(column.values), column.offsets.to_numpy()[np.append(ok, True)], form.names)
+    return Cells(*sets, grid=form.shape or ()) if part["block"] == "Cells" else Sets(*sets)
