@@ -1,0 +1,186 @@
+"""Delimited text, and spreadsheets, which are untidy in the same ways."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from neyman.data import Array
+from neyman.files.header import find_header
+from neyman.files.sources import Choose, Layout, Raw, pick
+
+BLOCK = 1 << 22  # characters parsed at a time
+_HEAD = 50  # lines, comments apart, that show a file's layout
+_COMMENT = r"^\s*#(\s|#|$)"  # "#12" may be an ID and "#N/A" a value, so neither starts one
+_NO_DELIMITER = "\x1f"
+
+
+def read_text(path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
+    import chardet
+
+    with pa.input_stream(path) as stream:
+        start = stream.read(BLOCK)
+    # Left to choose among all encodings, a detector takes a few accents for Big5 or Cyrillic.
+    usual = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+    found = chardet.detect(start, include_encodings=usual, empty_input_encoding="utf-8")["encoding"]
+    encoding = layout.encoding or found
+    if encoding is None:
+        raise ValueError(f"{path} is not text. Give it the suffix of its format, such as .parquet or .h5.")
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding=encoding) as file:
+            yield from _read(file, path, layout, choose)
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not all in {encoding}. Give its encoding with encoding= (--encoding), such as cp1252."
+        ) from error
+
+
+def read_sheet(path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
+    from python_calamine import CalamineWorkbook
+
+    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
+        rows = book.get_sheet_by_name(pick(layout.key, filled, "sheet", path)).to_python(
+            skip_empty_area=False
+        )
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [repr(cell).removesuffix(".0") if isinstance(cell, float) else cell for cell in row]
+        if any(cell != "" for cell in row)
+        else []
+        for row in rows
+    )
+    text.seek(0)
+    yield from _read(text, path, replace(layout, delimiter=","), choose)
+
+
+def _read(file: TextIO, path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
+    head, plain = [], []
+    for line in file:
+        head.append(line.removeprefix("\ufeff"))
+        if line.strip() and not re.match(_COMMENT, line) and len(head) >= (layout.header or 0):
+            plain.append(head[-1])
+        if len(plain) >= _HEAD:
+            break
+    if not "".join(head).strip():
+        raise ValueError(f"{path} is empty. Check the step that wrote it.")
+    delimiter = _delimiter(layout.delimiter, plain or head)
+    comments = {number for number, line in enumerate(head, 1) if re.match(_COMMENT, line)}
+    lines = {number: _cells(line, delimiter) for number, line in enumerate(head, 1) if line.strip()}
+    header, names = find_header(lines, comments, layout, path)
+    cells = (
+        cell for number, row in lines.items() if number > header and number not in comments for cell in row
+    )
+    decimal = layout.decimal or _decimal(cells, delimiter, path)
+    chosen = choose(names)
+
+    empty: list[Array] = []  # lines of bare separators: rows if a value follows, and otherwise padding
+    first = header + 1
+    for text in _blocks("".join(head[header:]), file):
+        fields, numbers = _parse(text, first, delimiter, len(names), path)
+        first += text.count("\n")
+        filled = [pc.not_equal(pc.ascii_trim_whitespace(field), "") for field in fields]
+        for position in range(1, len(names)):
+            if not names[position] and (row := pc.index(filled[position], True).as_py()) >= 0:
+                raise ValueError(
+                    f"Line {numbers[row]} of {path} has a value in column {position + 1}, which has no name. "
+                    "Name every column, in the file or with names= (--names)."
+                )
+        end = int(np.flatnonzero(reduce(pc.or_, filled)).max(initial=-1)) + 1
+        while end and empty:
+            held = empty.pop(0)
+            yield Raw(dict.fromkeys(chosen, pa.repeat("", len(held))), held)
+        yield Raw({name: fields[position][:end] for name, position in chosen.items()}, numbers, decimal)
+        empty += [numbers[end:]] if end < len(numbers) else []
+
+
+def _delimiter(given: str | None, lines: list[str]) -> str:
+    if given is None:
+        import clevercsv
+
+        # Twenty late lines are enough, and are clear of any titles.
+        sample = "".join(line[:2000].rstrip("\n") + "\n" for line in lines[len(lines) // 4 :][-20:])
+        dialect = clevercsv.Sniffer().sniff(sample, delimiters=",;\t| ")
+        return (dialect and dialect.delimiter) or _NO_DELIMITER
+    return {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = re.sub(r"^ *#+ *", "", line)
+    line = " ".join(line.split()) if delimiter == " " else line
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+
+
+def _decimal(cells: Iterable[str], delimiter: str, path: Path) -> str:
+    commas = [cell for cell in cells if re.fullmatch(r"[+−-]?\d*,\d+([eE][+-]?\d+)?", cell)]
+    if commas and delimiter != ";" and all(re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+        raise ValueError(
+            f"The comma in {commas[0]!r} in {path} may mark decimals or thousands. For decimals, give "
+            "decimal=',' (--decimal ,). For thousands, save the file without them."
+        )
+    return "," if commas else "."
+
+
+def _blocks(start: str, file: TextIO) -> Iterator[str]:
+    """Whole rows, a block at a time. There is always a first block."""
+    for text in chain([start + file.read(BLOCK)], iter(lambda: file.read(BLOCK), "")):
+        text += file.readline()
+        if text.count('"') % 2:  # inside a quoted line break
+            for line in islice(file, 1000):
+                text += line
+                if line.count('"') % 2:
+                    break
+        yield text
+
+
+def _parse(text: str, first: int, delimiter: str, width: int, path: Path) -> tuple[list[pa.Array], Array]:
+    """A block's fields as text, by column, and the line on which each row starts."""
+    lines = pc.split_pattern(pa.array([text]), "\n").flatten()
+    if delimiter == " ":
+        lines = pc.binary_join(pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines)), " ")
+    blank = "^ *$" if delimiter == "\t" else r"^\s*$"
+    kept = pc.invert(pc.match_substring_regex(lines, f"{blank}|{_COMMENT}"))
+    lines, numbers = lines.filter(kept), first + np.flatnonzero(kept)
+    if not len(lines):
+        return [lines] * width, numbers
+    body = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer().to_pybytes()
+    names = list(map(str, range(width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body + b"\n"),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(body) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        _row_starts(lines, numbers, delimiter, width, path)
+        raise
+    if len(table) != len(lines):
+        numbers = _row_starts(lines, numbers, delimiter, width, path)
+    return [column.combine_chunks() for column in table.columns], numbers
+
+
+def _row_starts(lines: pa.Array, numbers: Array, delimiter: str, width: int, path: Path) -> Array:
+    """The slow walk through a block whose rows are not its lines, or to name the line at fault."""
+    reader, starts = csv.reader(lines.to_pylist(), delimiter=delimiter, strict=True), [0]
+    try:
+        for cells in reader:
+            if len(cells) != width:
+                raise ValueError(
+                    f"Line {numbers[starts[-1]]} of {path} has {len(cells)} fields, not {width}: "
+                    f"{delimiter.join(cells)[:60]!r}. Correct it, or start it with '# ' to leave it out."
+                )
+            starts.append(reader.line_num)
+    except csv.Error as error:
+        raise ValueError(f"Line {numbers[starts[-1]]} of {path} has an unmatched quote. Close it.") from error
+    return numbers[starts[:-1]]

@@ -1,0 +1,107 @@
+"""One reader for tables in every format."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from neyman.data import find_columns
+from neyman.files import binary, delimited
+from neyman.files.sources import Choose, Layout, Paths, Raw, expand, listed, reading
+from neyman.files.values import Converter
+
+READERS: dict[str, Callable[[Path, Layout, Choose], Iterator[Raw]]] = {
+    **dict.fromkeys([".parquet", ".parq", ".pq"], binary.read_parquet),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], binary.read_hdf5),
+    **dict.fromkeys([".fits", ".fit", ".fts", ".fits.gz"], binary.read_fits),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], delimited.read_sheet),
+    ".npy": binary.read_npy,
+    ".npz": binary.read_npz,
+    ".root": binary.read_root,
+}
+
+
+def read_table(paths: Paths, **options: Any) -> pd.DataFrame:
+    """All the rows of one or more files, or of a glob. It takes the options of `read_chunks`."""
+    return concatenate(list(read_chunks(paths, **options)))
+
+
+def read_chunks(
+    paths: Paths,
+    *,
+    columns: Sequence[str] | None = None,
+    text: Sequence[str] = (),
+    missing: Sequence[str | float] = (),
+    names: Sequence[str] | None = None,
+    header: int | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    key: str | None = None,
+) -> Iterator[pd.DataFrame]:
+    """The rows of the files, in order, a frame at a time. No rows give one empty frame.
+
+    Args:
+        columns: those to read, in any letter case; they come back spelled and ordered as here.
+            By default, those of the first file.
+        text: columns to keep exactly as written, such as IDs.
+        missing: numbers or words that stand for no value.
+        names: a name for every column, in place of the file's.
+        header: the line that holds the names, counted from 1; 0 for none.
+        delimiter: one character, "tab", or "space" for any run of white space.
+        decimal: "." or ",".
+        encoding: by default, one of UTF-8, UTF-16 and Windows-1252.
+        key: the sheet, tree, FITS extension, HDF5 group or array, where a file has several.
+    """
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
+    layout = Layout(listed(names) or None, header, delimiter, decimal, encoding, key)
+    wanted, converter, total = listed(columns), Converter(listed(missing)), 0
+    for path in expand(paths):
+        rows = 0
+        with reading(path):
+            for raw in reader_of(path)(path, layout, partial(_choose, wanted, layout.names, path)):
+                wanted = list(raw.columns)
+                as_text = [wanted[i] for i in find_columns(listed(text), wanted, str(path))]
+                frame = converter.frame(raw, as_text, path, rows)
+                frame.index += total
+                rows, total = rows + len(frame), total + len(frame)
+                if len(frame):
+                    yield frame
+    if not total:
+        yield frame
+
+
+def reader_of(path: Path) -> Callable[[Path, Layout, Choose], Iterator[Raw]]:
+    """By the suffix. Text goes by too many to list."""
+    name = path.name.lower()
+    return next((read for suffix, read in READERS.items() if name.endswith(suffix)), delimited.read_text)
+
+
+def concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    # A chunk in which a text column is all missing holds it as floats, which would make it `object`.
+    return pd.concat(frames, ignore_index=True).infer_objects()
+
+
+def _choose(
+    wanted: list[str], names: Sequence[str] | None, path: Path, stored: Sequence[str]
+) -> dict[str, int]:
+    if names:
+        if len(names) != len(stored) and "" not in stored:
+            raise ValueError(f"{path} has {len(stored)} columns, but names= (--names) has {len(names)}.")
+        stored = names
+    wanted = wanted or [name for name in stored if name]  # a nameless first column is a saved row index
+    if not wanted:
+        raise ValueError(f"{path} has no columns of numbers or text. Check that it is the right file.")
+    positions, counts = find_columns(wanted, stored, str(path)), Counter(stored)
+    for name in (stored[position] for position in positions):
+        if counts[name] > 1:
+            raise ValueError(
+                f"{path} has {counts[name]} columns {name!r}. Rename them with names= (--names)."
+            )
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"A column of {path} is named twice in {', '.join(wanted)}. Give each one role.")
+    return dict(zip(wanted, positions, strict=True))
