@@ -99,6 +99,12 @@ class Simulated:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def head(self, n: int) -> Blocks:
+        """The first `n` rows, with no copy if those are all that memory holds."""
+        if isinstance(self.succeeded, InMemory) and n == len(self) == len(self.succeeded):
+            return {key: settle(block, self.forms[key]) for key, block in self.succeeded.blocks.items()}
+        return self.take(np.arange(n))
+
     def take(self, rows: Array) -> Blocks:
         positions = self.positions[rows]
         ok = positions >= 0

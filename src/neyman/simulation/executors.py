@@ -42,7 +42,7 @@ def open_executor(executor: Any) -> Iterator[Workers | None]:
 
         with Client(executor, set_as_default=False) as client, open_executor(client) as workers:
             yield workers
-    elif isinstance(executor, Integral) and executor >= 1:
+    elif isinstance(executor, Integral) and int(executor) >= 1:
         from loky import ProcessPoolExecutor  # starts fresh interpreters: a fork would deadlock JAX
 
         pool = ProcessPoolExecutor(int(executor))
@@ -85,6 +85,8 @@ class _Portable:
 
     So lambdas travel, and whatever the function sets up or compiles on a worker serves its next task.
     """
+
+    __name__ = "neyman"  # what Dask calls the tasks
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function

@@ -131,7 +131,7 @@ def _restore(block: Block, form: Form) -> Any:
         return values.reshape(len(block), *form.shape)
     columns = _columns(block)
     if form.kind == "records":
-        return np.rec.fromarrays(list(columns.values()), names=list(columns))
+        return np.rec.fromarrays(list(columns.values()), dtype=[(n, c.dtype) for n, c in columns.items()])
     if form.kind == "columns":
         return columns
     listed = {name: c.tolist() if name in block.labels else c for name, c in columns.items()}

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import pairwise
+from logging import Logger
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -41,6 +42,8 @@ class _Outline:
             return repr(value)
         if isinstance(value, ModuleType):
             return value.__name__
+        if isinstance(value, Logger):  # it leads to every other logger in the process
+            return value.name
         if isinstance(value, FunctionType | type) or hasattr(value, "__dict__"):
             if id(value) in self.seen:
                 return list(self.seen).index(id(value))
@@ -55,6 +58,8 @@ class _Outline:
             return self.of([value.func, value.args, value.keywords])
         if isinstance(value, MethodType):
             return self.of([value.__func__, value.__self__])
+        if isinstance(value, property):
+            return self.of(value.fget)
         if isinstance(value, CodeType):
             return [value.co_code, value.co_names, self.of(value.co_consts)]
         if isinstance(value, FunctionType | type):
@@ -66,7 +71,7 @@ class _Outline:
             )
         if hasattr(value, "__wrapped__"):
             return self.of(value.__wrapped__)
-        return [self.of(type(value)), self.of(self.settings(value))]
+        return self.of([type(value), getattr(value, "__name__", None), self.settings(value)])
 
     def definition(self, value: FunctionType | type) -> Any:
         if _package(value) not in self.packages:

@@ -89,8 +89,8 @@ def simulate(
         on_disk = sum(chunk_path(folder, task.start).stat().st_size for task in tasks)
         fits = max(on_disk, n * _dense_bytes(source.forms)) <= MAX_LOADED
 
-    x = Observations.of(source)[:n]
-    pairs = Pairs((theta[:n], from_blocks(x.load(), source.forms) if fits else x))
+    x = from_blocks(source.head(n), source.forms) if fits else Observations.of(source)[:n]
+    pairs = Pairs((theta[:n], x))
     pairs.failures = {row: reason for row, reason in source.failures.items() if row < n}
     if pairs.failures:
         logging.getLogger("neyman").warning(
@@ -155,7 +155,7 @@ def _run(
 
 def _stream(seed: Any, purpose: int) -> np.random.SeedSequence:
     words = list(seed) if np.ndim(seed) == 1 else [seed]
-    if not all(isinstance(word, Integral) and word >= 0 for word in words):
+    if not all(isinstance(word, Integral) and int(word) >= 0 for word in words):
         raise ValueError(f"seed must be a non-negative integer, or a sequence of them; got {seed!r}.")
     # NumPy pads entropy with zeros, so only the length tells (1,) from (1, 0).
     return np.random.SeedSequence([int(word) for word in words], spawn_key=(purpose, len(words)))

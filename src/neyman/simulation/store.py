@@ -75,6 +75,7 @@ def write_chunk(folder: Path, origin: dict[str, Any], chunk: Chunk) -> None:
         values = rows(block.values) if isinstance(block, Sets) else pa.array(block.values.ravel())
         columns[f"x.{key}"] = pa.LargeListArray.from_arrays(offsets_of(sizes), values, mask=pa.array(~ok))
         parts[key] = {"block": type(block).__name__, "labels": getattr(block, "labels", {})}
+        parts[key]["row_shape"] = getattr(block, "row_shape", ())
         parts[key]["form"] = chunk.forms[key]._asdict()
     batch = pa.record_batch(columns, metadata={"neyman": json.dumps({"start": chunk.start, "parts": parts})})
     with atomic(chunk_path(folder, chunk.start)) as draft, pa.ipc.new_file(str(draft), batch.schema) as file:
@@ -173,8 +174,7 @@ def _matrix(rows: Any) -> Array:
 
 def _block(column: Any, ok: Array, part: dict[str, Any], form: Form) -> Block:
     if part["block"] == "Table":
-        return Table(
-            column.values.to_numpy().reshape(-1, form.width), form.names, _with_tuples(part["labels"])
-        )
+        values = column.values.to_numpy().reshape(-1, form.width)
+        return Table(values, form.names, _with_tuples(part["labels"]), tuple(part["row_shape"]))
     sets = (_matrix(column.values), column.offsets.to_numpy()[np.append(ok, True)], form.names)
     return Cells(*sets, grid=form.shape or ()) if part["block"] == "Cells" else Sets(*sets)

@@ -1,0 +1,329 @@
+import os
+import pickle
+import subprocess
+import sys
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+
+import awkward as ak
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import stats
+
+from neyman.data import Cells, Observations, Sets, offsets_of
+from neyman.inputs import as_observations
+from neyman.simulation import map_ordered, open_executor, open_store, run, simulate, simulate_at
+from neyman.simulation.identity import identify
+from neyman.space import Space
+
+SPACE = Space(mu=(0, 1), b=(1, 2))
+
+
+def gaussian(theta, rng, sigma=1.0):
+    return theta + sigma * rng.normal(size=theta.shape)
+
+
+def sizes(theta):
+    return (theta[:, 0] * 4).astype(int)
+
+
+def sets(theta):
+    return Sets(np.repeat(theta, sizes(theta), axis=0), offsets_of(sizes(theta)), ("a", "b"))
+
+
+def dense(theta):
+    return (theta[:, :1] * (np.arange(24) % 3)).reshape(-1, 2, 3, 4).astype(np.float32)
+
+
+def columns(theta):
+    return {"a": theta[:, 0], "kind": np.array(["low", "low", "mid", "high"])[sizes(theta)]}
+
+
+# Functions of theta alone, so that one call on every row gives the answer that the chunks must add up to.
+FORMS = {
+    "flat": lambda t: t[:, 0],
+    "matrix": lambda t: t,
+    "images": lambda t: t[:, :, None] * np.ones(3),
+    "pandas": lambda t: pd.DataFrame(columns(t)),
+    "polars": lambda t: pl.DataFrame(columns(t)),
+    "columns": columns,
+    "sets": sets,
+    "list": lambda t: list(sets(t)),
+    "list with bare empties": lambda t: [item if len(item) else [] for item in sets(t)],
+    "vectors": lambda t: [item[:, 0] for item in sets(t)],
+    "equal vectors": list,
+    "awkward": lambda t: ak.unflatten(ak.zip({"a": sets(t).values[:, 0]}), sizes(t)),
+    "dense": dense,
+    "cells": lambda t: Cells.from_dense(dense(t)),
+    "dict": lambda t: {"jet": t, "particles": sets(t)},
+}
+
+
+def assert_same(first, second):
+    first, second = as_observations(first).load(), as_observations(second).load()
+    assert list(first) == list(second)
+    for key in first:
+        assert type(first[key]) is type(second[key])
+        np.testing.assert_equal(vars(first[key]), vars(second[key]))
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("form", FORMS)
+def test_x_comes_back_as_it_was_returned(form, stored, tmp_path):
+    theta, x = simulate(lambda t, rng: FORMS[form](t), SPACE, 61, store=tmp_path if stored else None)
+    expected = FORMS[form](theta)
+    assert type(x) is (np.ndarray if form == "equal vectors" else type(expected))
+    assert getattr(x, "shape", None) == getattr(expected, "shape", None) or form == "equal vectors"
+    assert_same(x, expected)
+    if stored:
+        rows = np.array([60, 3, 17, 3, 0])
+        assert_same(open_store(tmp_path).x[rows], as_observations(expected)[rows])
+        assert {len(block) for block in open_store(tmp_path).x[:0].load().values()} == {0}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_row_that_raises_costs_only_itself(form, tmp_path):
+    def fragile(theta, rng):
+        if (theta[:, 1] > 1.7).any():
+            raise RuntimeError("b is too large")
+        return FORMS[form](theta)
+
+    theta, x = result = simulate(fragile, SPACE, 110, store=tmp_path)
+    bad = theta[:, 1] > 1.7
+    assert list(result.failures) == list(np.flatnonzero(bad))
+    assert all("RuntimeError: b is too large" in reason for reason in result.failures.values())
+    assert open_store(tmp_path).failures == result.failures
+    assert_same(open_store(tmp_path).x[~bad], FORMS[form](theta[~bad]))
+    for observations in (open_store(tmp_path).x, as_observations(x)):
+        for block in observations[bad].load().values():
+            # Text has no NaN, and dense cells keep their places.
+            numbers = block.values[:, {"columns": 0, "dense": 3}.get(form, slice(None))]
+            assert np.isnan(numbers).all() and (len(numbers) == bad.sum() or form == "dense")
+
+
+def test_a_row_with_any_nan_fails_whole(caplog):
+    def partly(theta, rng):
+        return {"a": np.where(theta > [0.8, 9], np.nan, theta), "b": sets(theta)}
+
+    theta, x = result = simulate(partly, SPACE, 300)
+    bad = theta[:, 0] > 0.8
+    assert (np.isnan(x["a"]).all(axis=1) == bad).all()
+    assert (x["b"].sizes == np.where(bad, 1, sizes(theta))).all()
+    assert f"{bad.sum()} of 300 simulations failed" in caplog.text
+    assert pickle.loads(pickle.dumps(result)).failures == result.failures
+
+
+def test_hangs_and_crashes_cost_only_their_rows():
+    def unruly(theta, rng):
+        print("chatter")
+        if theta[0, 0] == 1:
+            sum(range(10**12))  # never lets go of the interpreter
+        if theta[0, 0] == 3:
+            os._exit(7)
+        return theta
+
+    x = simulate_at(unruly, np.arange(5.0), seed=0, timeout=0.5)
+    np.testing.assert_equal(x.load()["x"].values[:, 0], [0, np.nan, 2, np.nan, 4])
+    assert x.source.failures == {1: "took over 0.5 s", 3: "crashed with exit status 7"}
+
+
+@pytest.mark.parametrize(
+    ("simulator", "message"),
+    [
+        (lambda theta, rng: 1 / 0, "every one of the first 500 rows.*ZeroDivisionError"),
+        (lambda theta: theta, "every one.*TypeError.*sim\\(theta, rng\\)"),
+        (lambda theta, rng: theta * np.nan, "every one.*NaN"),
+        (lambda theta, rng: None, "every one.*returned None"),
+        (lambda theta, rng: np.zeros(3), "returned 3 rows for 1 rows"),
+        (lambda theta, rng: theta[:1], "returned 1 rows for 2 rows"),
+        (lambda theta, rng: np.ones((len(theta), len(theta))), "output changed"),
+    ],
+)
+def test_a_broken_simulator_is_an_error(simulator, message):
+    with pytest.raises(ValueError, match=message):
+        simulate(simulator, SPACE, 10_000)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"n": 0}, {"n": 2.5}, {"seed": None}, {"executor": 0}, {"timeout": 0}, {"space": (0, 1)}]
+)
+def test_bad_arguments_are_named(bad):
+    with pytest.raises(ValueError, match=f"^{next(iter(bad))} "):
+        simulate(gaussian, **{"space": SPACE, "n": 5} | bad)
+
+
+def test_a_simulator_may_overwrite_theta_and_its_own_output():
+    buffer = np.empty((1000, 2))
+
+    def careless(theta, rng):
+        buffer[: len(theta)] = theta
+        theta[:] = 0
+        return buffer[: len(theta)]
+
+    theta, x = simulate(careless, SPACE, 200)
+    assert SPACE.contains(theta).all()
+    np.testing.assert_array_equal(x, theta)
+
+
+@pytest.mark.parametrize("proposal", [None, [stats.norm(0.5, 1), stats.uniform(1, 1)]])
+def test_a_longer_run_extends_a_shorter_one(proposal):
+    long = simulate(gaussian, SPACE, 3000, proposal=proposal)
+    for n in (1, 77, 1234):
+        np.testing.assert_equal(simulate(gaussian, SPACE, n, proposal=proposal), [part[:n] for part in long])
+
+
+def test_no_random_number_serves_twice():
+    def noise(theta, rng):
+        return rng.random(len(theta))
+
+    theta, x = simulate(noise, Space(u=(0, 1)), 5000)
+    draws = [theta[:, 0], x, simulate(noise, SPACE, 5000, seed=1)[1]]
+    draws += [simulate_at(noise, x, seed=s).load()["x"].values[:, 0] for s in (0, (0, 0), (0, 1))]
+    assert len(np.unique(draws)) == 30_000
+
+
+@pytest.mark.parametrize("n", [40, 1000, 100_000, 1_000_000])
+def test_chunks_are_few_and_small(n):
+    edges = run.chunk_edges(n)
+    assert edges[-1] == n and np.diff(edges).max() <= n / 20 and len(edges) < 250 + n / 1000
+
+
+def test_draws_do_not_depend_on_the_executor():
+    def results(executor):
+        at = simulate_at(lambda t, rng: gaussian(t, rng), np.ones(99), seed=(1, 2), executor=executor)
+        return [
+            *simulate(lambda t, rng: gaussian(t, rng), SPACE, 300, executor=executor),
+            at.load()["x"].values,
+        ]
+
+    with ThreadPoolExecutor(3) as threads, open_executor(2) as processes:
+        np.testing.assert_equal(results(threads), results(None))
+        np.testing.assert_equal(results(processes), results(None))
+        assert os.getpid() not in map_ordered(lambda _: os.getpid(), range(4), processes)
+
+
+def test_map_is_ordered_lazy_and_bounded():
+    items = count()
+    with ThreadPoolExecutor(2) as threads:
+        results = map_ordered(lambda i: time.sleep(0.01 * (i % 2 == 0)) or i, items, threads)
+        assert [next(results) for _ in range(10)] == list(range(10))
+        results.close()
+    assert next(items) <= 18
+
+
+def test_an_error_stops_local_processes():
+    with pytest.raises(ZeroDivisionError):
+        list(map_ordered(lambda i: time.sleep(1000) if i else 1 / i, range(20), 2))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_store_resumes_and_extends_with_nothing_simulated_twice(tmp_path):
+    seen = []
+
+    def counted(theta, rng):
+        seen.append(len(theta))
+        return gaussian(theta, rng)
+
+    for n in (77, 30, 213, 400):
+        result = simulate(counted, SPACE, n, store=tmp_path)
+        np.testing.assert_equal(result, simulate(gaussian, SPACE, n))
+    assert sum(seen) == 400 and open_store(tmp_path).space == SPACE
+
+    whole, lost = contents(tmp_path), tmp_path / "rows-000000000100.arrow"
+    lost.write_bytes(whole[lost.name][:99])
+    with pytest.raises(ValueError, match="100.arrow is damaged"):
+        open_store(tmp_path)
+    lost.unlink()
+    with pytest.raises(ValueError, match="100.arrow is missing"):
+        open_store(tmp_path)
+    simulate(counted, SPACE, 400, store=tmp_path)
+    assert sum(seen) == 405 and contents(tmp_path) == whole
+    assert pa.ipc.open_file(whole[lost.name]).read_all()["x.x"].to_pylist() == result[1][100:105].tolist()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"simulator": partial(gaussian, sigma=2.0)},
+        {"space": Space(b=(1, 2), mu=(0, 1))},
+        {"seed": 1},
+        {"proposal": [stats.beta(2, 2), stats.uniform(1, 1)]},
+    ],
+)
+def test_a_store_of_another_origin_is_refused(change, tmp_path):
+    arguments = {"simulator": partial(gaussian, sigma=1.0), "space": SPACE, "n": 3, "store": tmp_path}
+    simulate(**arguments)
+    with pytest.raises(ValueError, match=f"another {next(iter(change))}"):
+        simulate(**arguments | change)
+
+
+def test_only_stores_of_this_version_are_used(tmp_path):
+    with pytest.raises(ValueError, match="every one"):
+        simulate(lambda theta, rng: 1 / 0, SPACE, 3, store=tmp_path / "store")
+    simulate(gaussian, SPACE, 3, store=tmp_path / "store")
+    with pytest.raises(ValueError, match="not a store"):
+        simulate(gaussian, SPACE, 3, store=tmp_path)
+    manifest = tmp_path / "store" / "store.json"
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(ValueError, match="format version 2"):
+        open_store(tmp_path / "store")
+
+
+SCRIPT = """
+import logging
+import numpy as np
+from scipy import stats
+from neyman.simulation.identity import identify
+SETTINGS = {"gain": 11, "tags": {"a", "b", "c"}, "log": logging.getLogger("detector"), "shape": np.exp}
+def helper(theta): return theta * SETTINGS["gain"] + 22
+class Detector:
+    def __init__(self): self.noise, self.shift = stats.norm(0, 33), np.array([44.0])
+    def __call__(self, theta, rng): return helper(theta) + self.shift + self.smear(rng)
+    def smear(self, rng): return self.noise.rvs(random_state=rng) * 55
+def make(detector, scale): return lambda theta, rng: detector(theta, rng) * scale
+identity = identify(make(Detector(), 66))
+"""
+
+
+def test_identity_follows_code_and_settings_but_not_the_process():
+    def identity(script):
+        exec(script, scope := {"__name__": "__main__"})
+        return scope["identity"]
+
+    changed = {identity(SCRIPT.replace(str(number), "7")) for number in range(11, 77, 11)}
+    assert len(changed | {identity(SCRIPT), identity(SCRIPT.replace("np.exp", "np.log"))}) == 8
+    command = [sys.executable, "-c", f"# moved down a line\n{SCRIPT}print(identity)"]
+    assert subprocess.check_output(command, text=True).strip() == identity(SCRIPT)
+    named = partial(gaussian)
+    named.identity = "detector v2"
+    assert identify(named) == "detector v2"
+
+
+def test_a_large_store_stays_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "MAX_LOADED", 2**20)
+    theta, x = simulate(lambda t, rng: t[:, :1] * np.ones(1000), SPACE, 2000, store=tmp_path)
+    assert isinstance(x, Observations)
+    rows = np.random.default_rng(0).choice(2000, 50)
+    tracemalloc.start()
+    values = open_store(tmp_path).x[rows].load()["x"].values
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(values[:, -1], theta[rows, 0])
+    assert peak < 16e6 / 5
+
+
+def test_simulating_imports_nothing_heavy():
+    script = (
+        "import sys, neyman.simulation as s, neyman; s.simulate(lambda t, r: t, neyman.Space(a=(0, 1)), 9);"
+        "print(*{'jax', 'dask', 'pyarrow', 'pandas'} & set(sys.modules))"
+    )
+    assert not subprocess.check_output([sys.executable, "-c", script], text=True).strip()
