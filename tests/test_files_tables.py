@@ -50,6 +50,7 @@ UNTIDY = {
     "hash": "#" + CLEAN,
     "hash and spaces": "# made by a simulator, version 3\n# " + CLEAN.replace(",", " "),
     "title": "Galaxies, run 3\n\n" + CLEAN,
+    "title over a hash": "Galaxies\n# " + CLEAN.replace("kind\n", "kind\n# a remark\n"),
     "padded title": "Galaxies,,,\n,,,\n" + CLEAN,
     "title over spaces": "Galaxies of run 3, from the second night\n" + CLEAN.replace(",", " "),
     "comments": "# a note\n" * 80 + CLEAN.replace("star\n", "star\n# a note\n"),
@@ -87,6 +88,7 @@ def test_untidy_text_reads_as_the_clean_file(saved, form):
         ("a\tb\n1,234\t2\n5,678\t4\n", "decimals or thousands"),
         ("a;b\n1,5;2\n1.234;4\n", "Line 3 .* '1.234'"),
         ("a,b\n12 GeV,1\n13 GeV,2\n", "Line 2 .* '12 GeV'"),
+        ("id,b\nx,1\ny,2\nTotal,3\n", "Line 4 .* totals"),
         ("a,a\n1,2\n3,4\n", "2 columns 'a'"),
         ("a,,c\n1,2,3\n4,5,6\n", "column 2, which has no name"),
         ("z\n0,5\n1,25\n", "--delimiter"),
@@ -102,6 +104,7 @@ def test_a_fault_is_named(saved, content, message):
     [
         ("#a b\n1 2 3\n", {"names": ["a", "b", "c"]}, {"a": [1], "b": [2], "c": [3]}),
         ("1,2\n3,4\n", {"names": ["a", "b"]}, {"a": [1, 3], "b": [2, 4]}),
+        ("--,2\n3,4\n", {"names": ["a", "b"], "missing": ["--"]}, {"a": [None, 3], "b": [2, 4]}),
         ("400,500\n3,4\n", {"header": 1}, {"400": [3], "500": [4]}),
         ("a\tb\n1,234\t2\n", {"decimal": ","}, {"a": [1.234], "b": [2]}),
         ("z\n0,5\n1,25\n", {"delimiter": ";"}, {"z": [0.5, 1.25]}),
@@ -116,6 +119,7 @@ def test_a_fault_is_named(saved, content, message):
         ("a,b\n1,2\n3,\n", {"columns": ["b"]}, {"b": [2, None]}),
         ("id,b\n#1,2\nNA,3\n", {"text": ["id"]}, {"id": ["#1", "NA"], "b": [2, 3]}),
         ("a,b\nTrue,1\nFALSE,2\n", {}, {"a": [1, 0], "b": [1, 2]}),
+        ('a,b,c\n1,"x\ny",2\n3,z,4\n', {}, {"a": [1, 3], "b": ["x\ny", "z"], "c": [2, 4]}),
         ("a,b\n", {}, {"a": [], "b": []}),
     ],
 )
@@ -245,8 +249,10 @@ def test_fits_nulls_are_missing(tmp_path):
     np.testing.assert_array_equal(read_table(tmp_path / "a.fits")["n"], [1, np.nan])
 
 
-def test_a_spreadsheet_error_is_not_a_number(tmp_path):
-    pd.DataFrame({"a": [1, 2, 3], "b": [4, "#DIV/0!", 6]}).to_excel(tmp_path / "a.xlsx", index=False)
+def test_a_workbook_with_notes_and_an_error_cell(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"Read me": ["From night three"]}).to_excel(book, sheet_name="notes", index=False)
+        pd.DataFrame({"a": [1, 2, 3], "b": [4, "#DIV/0!", 6]}).to_excel(book, sheet_name="data", index=False)
     np.testing.assert_array_equal(read_table(tmp_path / "a.xlsx")["b"], [4, np.nan, 6])
 
 
@@ -257,7 +263,7 @@ def test_one_of_several_trees_is_chosen_by_key(tmp_path):
             tree.extend({"z": np.float32([value]), "hits": ak.Array([[1.0, 2.0]])})
     with pytest.raises(ValueError, match="--key.*one, two"):
         read_table(tmp_path / "a.root")
-    assert read_table(tmp_path / "a.root", key="two").to_dict("list") == {"z": [1]}
+    assert read_table(tmp_path / "a.root", key="two").to_dict("list") == {"z": [1], "nhits": [2]}
 
 
 def test_a_missing_library_names_its_extra(saved, monkeypatch):

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from neyman.data import Array
-from neyman.files.header import find_header
+from neyman.files.header import Lines, find_header
 from neyman.files.sources import Choose, Layout, Raw, pick
 
 BLOCK = 1 << 22  # characters parsed at a time
@@ -48,11 +48,12 @@ def read_text(path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
 def read_sheet(path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
     from python_calamine import CalamineWorkbook
 
-    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
-        filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
-        rows = book.get_sheet_by_name(pick(layout.key, filled, "sheet", path)).to_python(
-            skip_empty_area=False
-        )
+    with CalamineWorkbook.from_path(path) as book:
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
+    cells = {name: sheet.to_python(skip_empty_area=False) for name, sheet in sheets.items() if sheet.height}
+    # A sheet of notes is no rival to the sheet that holds the numbers.
+    numeric = [name for name, rows in cells.items() if float in map(type, chain.from_iterable(rows))]
+    rows = cells[pick(layout.key, numeric if numeric and not layout.key else list(cells), "sheet", path)]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
         [repr(cell).removesuffix(".0") if isinstance(cell, float) else cell for cell in row]
@@ -76,7 +77,7 @@ def _read(file: TextIO, path: Path, layout: Layout, choose: Choose) -> Iterator[
         raise ValueError(f"{path} is empty. Check the step that wrote it.")
     delimiter = _delimiter(layout.delimiter, plain or head)
     comments = {number for number, line in enumerate(head, 1) if re.match(_COMMENT, line)}
-    lines = {number: _cells(line, delimiter) for number, line in enumerate(head, 1) if line.strip()}
+    lines = _records(head, delimiter)
     header, names = find_header(lines, comments, layout, path)
     cells = (
         cell for number, row in lines.items() if number > header and number not in comments for cell in row
@@ -97,6 +98,9 @@ def _read(file: TextIO, path: Path, layout: Layout, choose: Choose) -> Iterator[
                     "Name every column, in the file or with names= (--names)."
                 )
         end = int(np.flatnonzero(reduce(pc.or_, filled)).max(initial=-1)) + 1
+        totals = np.flatnonzero(pc.match_substring_regex(fields[0], r"(?i)^ *(grand )?totals?:? *$"))
+        if totals.tolist() == [end - 1]:
+            raise ValueError(f"Line {numbers[end - 1]} of {path} is a row of totals. Start it with '# '.")
         while end and empty:
             held = empty.pop(0)
             yield Raw(dict.fromkeys(chosen, pa.repeat("", len(held))), held)
@@ -115,10 +119,18 @@ def _delimiter(given: str | None, lines: list[str]) -> str:
     return {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    line = re.sub(r"^ *#+ *", "", line)
-    line = " ".join(line.split()) if delimiter == " " else line
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+def _records(head: list[str], delimiter: str) -> Lines:
+    """The cells of each row, by the line on which it starts, and without a leading #."""
+    bare = (re.sub(r"^ *#+ *", "", line) for line in head)
+    reader = csv.reader(
+        (" ".join(line.split()) for line in bare) if delimiter == " " else bare, delimiter=delimiter
+    )
+    records, start = {}, 0
+    for cells in reader:
+        if head[start].strip():
+            records[start + 1] = [cell.strip() for cell in cells]
+        start = reader.line_num
+    return records
 
 
 def _decimal(cells: Iterable[str], delimiter: str, path: Path) -> str:

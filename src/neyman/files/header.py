@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from neyman.files.sources import Layout
-from neyman.files.values import ABSENT, are_numerals
+from neyman.files.values import absent_words, are_numerals
 
 Lines = dict[int, list[str]]  # line number -> cells
 
 
 def find_header(lines: Lines, comments: set[int], layout: Layout, path: Path) -> tuple[int, list[str]]:
     """The header's line, or 0, and a name for each field of a row: empty where there is none."""
-    header = _header_line(lines, comments, path) if layout.header is None else layout.header
+    absent = absent_words(layout.missing)
+    header = _header_line(lines, comments, absent, path) if layout.header is None else layout.header
     if header and header not in lines:
         raise ValueError(f"Line {header} of {path} is empty. Give header= (--header) the line of the names.")
     if not header and not layout.names:
@@ -37,13 +38,13 @@ def find_header(lines: Lines, comments: set[int], layout: Layout, path: Path) ->
     return header, names + [""] * (width - len(names))
 
 
-def _header_line(lines: Lines, comments: set[int], path: Path) -> int:
+def _header_line(lines: Lines, comments: set[int], absent: list[str], path: Path) -> int:
     """The line with words above the columns of numbers."""
     body = {line: cells for line, cells in lines.items() if line not in comments and any(cells)}
     if not body:
         return max(lines)
     width = _usual_width(list(body.values()))
-    kinds = {line: _kinds(cells, width) for line, cells in lines.items()}
+    kinds = {line: _kinds(cells, width, absent) for line, cells in lines.items()}
     full = [line for line, cells in body.items() if len(cells) == width]
     late = np.array([kinds[line] for line in full[len(full) // 2 :]])  # clear of any titles
     numeric = (late > 0).any(axis=0) & (late.sum(axis=0) >= 0)
@@ -54,7 +55,9 @@ def _header_line(lines: Lines, comments: set[int], path: Path) -> int:
     span = max((_span(body[line]) for line in full if line >= first_row), default=width)
     fitting = [line for line in worded if span <= _span(lines[line]) <= width]
     plain = [line for line in worded if line not in comments]
-    header = (plain or fitting or worded or [0])[-1]
+    header = max(plain or worded, default=0)
+    if header not in fitting or header in comments:  # then a title or a remark, if a comment fits
+        header = max((line for line in fitting if line > max(plain, default=0)), default=header)
     # A row of units or of group names looks just like the names.
     if header in fitting and header - 1 in fitting and (header in comments) == (header - 1 in comments):
         raise ValueError(
@@ -64,10 +67,10 @@ def _header_line(lines: Lines, comments: set[int], path: Path) -> int:
     return header
 
 
-def _kinds(cells: list[str], width: int) -> np.ndarray:
+def _kinds(cells: list[str], width: int, absent: list[str]) -> np.ndarray:
     """For each column, 1 for a number, -1 for a word and 0 for nothing."""
     cells = (cells + [""] * width)[:width]
-    present = np.array([cell.lower() not in ABSENT for cell in cells])
+    present = np.array([cell.lower() not in absent for cell in cells])
     return present * np.where(are_numerals(pa.array(cells)), 1, -1)
 
 

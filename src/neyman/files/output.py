@@ -83,7 +83,7 @@ def _write_json(tables: Iterator[pa.Table], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.write("[")
         for position, table in enumerate(table for table in tables if len(table)):
-            parts = []
+            parts: list[pa.Array | str] = []
             for name, column in zip(table.column_names, table.columns, strict=True):
                 parts += [f"{', ' if parts else '{'}{json.dumps(name)}: ", _as_json(column.combine_chunks())]
             file.write((",\n" if position else "\n") + ",\n".join(_joined(*parts, "}").to_pylist()))

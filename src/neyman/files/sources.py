@@ -41,6 +41,7 @@ class Layout:
     decimal: str | None = None
     encoding: str | None = None
     key: str | None = None
+    missing: Sequence[str | float] = ()
 
 
 def listed(names: Any) -> list[Any]:
@@ -50,7 +51,7 @@ def listed(names: Any) -> list[Any]:
 
 def expand(paths: Paths) -> list[Path]:
     """The files that paths and glob patterns name. A pattern's matches come in order: 2 before 10."""
-    files = []
+    files: list[Path] = []
     for path in (Path(path).expanduser() for path in listed(paths)):
         if path.is_dir():
             raise ValueError(f"{path} is a folder. Name the files in it, or a pattern such as {path}/*.h5.")

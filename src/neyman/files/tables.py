@@ -58,8 +58,8 @@ def read_chunks(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
-    layout = Layout(listed(names) or None, header, delimiter, decimal, encoding, key)
-    wanted, converter, total = listed(columns), Converter(listed(missing)), 0
+    layout = Layout(listed(names) or None, header, delimiter, decimal, encoding, key, listed(missing))
+    wanted, converter, total = listed(columns), Converter(layout.missing), 0
     for path in expand(paths):
         rows = 0
         with reading(path):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from neyman.files.sources import Raw
 
-ABSENT = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null")
+_ABSENT = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null")
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # Anything meant as a number, readable or not: 1,234.5 or (18) or 12 GeV must not pass as a category.
 _NUMERAL = r"(?i)^([(<>~$€+−-]*[.,]?\pN[\pN\pZ.,']*([ed][+−-]?\d+)?([)%-]| \pL+)?|[+-]?inf|true|false)$"
@@ -21,12 +21,17 @@ def are_numerals(cells: pa.Array) -> pa.Array:
     return pc.match_substring_regex(cells, _NUMERAL)
 
 
+def absent_words(missing: Sequence[str | float]) -> list[str]:
+    """The cells, in lower case, that stand for no value."""
+    return [*_ABSENT, *(str(value).strip().lower() for value in missing)]
+
+
 class Converter:
     """Turns chunks into frames. A column's first values settle whether it holds numbers or text."""
 
     def __init__(self, missing: Sequence[str | float]) -> None:
-        words = [str(value).strip().lower() for value in missing]
-        self._absent = pa.array([*ABSENT, *words])
+        words = absent_words(missing)
+        self._absent = pa.array(words)
         self._sentinels = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").dropna().tolist()
         self._is_numeric: dict[str, bool] = {}
 
