@@ -7,7 +7,22 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without JAX.
 _HOMES = {
+    "analysis": ["Analysis", "fit"],
+    "belt.belt": ["Belt"],
+    "belt.calibration": ["calibrate"],
+    "belt.regions": ["Regions"],
+    "belt.rivals": ["credible_regions", "prediction_sets"],
+    "belt.toys": ["toys"],
+    "diagnostics": ["coverage"],
+    "models.classifier": ["RatioClassifier"],
+    "models.mixture": ["MixturePosterior"],
+    "models.regression": ["Regression"],
+    "models.sampled": ["SampledPosterior"],
+    "progress": ["show_progress"],
+    "simulation": ["open_store", "simulate"],
+    "statistics": ["bayes_factor", "likelihood_ratio", "posterior_density", "waldo"],
     "data": ["Cells", "Sets"],
+    "models.ansatz": ["GaussianAnsatz"],
     "space": ["Space"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -37,6 +37,7 @@ class Table:
     values: Array
     names: tuple[str, ...] | None = None
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    row_shape: tuple[int, ...] = (-1,)  # of a row before it was flattened
 
     def __len__(self) -> int:
         return len(self.values)
@@ -104,6 +105,7 @@ class Cells(Sets):
 Block = Table | Sets
 Blocks = dict[str, Block]
 SOLE = "x"  # the key of observations that came as one block, not as a dict
+GIVEN = "given"  # the key of known conditions that came apart from x
 
 
 def offsets_of(sizes: Any) -> Array:
@@ -120,7 +122,7 @@ def recode(table: Table, labels: Mapping[str, tuple[str, ...]]) -> Table:
         codes = np.array([position.get(label, -1) for label in table.labels.get(name, ())] + [np.nan])
         column = values[:, (table.names or ()).index(name)]
         column[:] = codes[np.nan_to_num(column, nan=-1).astype(int)]
-    return Table(values, table.names, dict(labels))
+    return replace(table, values=values, labels=dict(labels))
 
 
 def join(parts: Sequence[Any]) -> Any:
@@ -131,7 +133,9 @@ def join(parts: Sequence[Any]) -> Any:
         return replace(first, values=np.concatenate([part.values for part in parts]), offsets=offsets)
     text = {name for part in parts for name in part.labels}
     labels = {name: tuple(sorted({s for part in parts for s in part.labels.get(name, ())})) for name in text}
-    return Table(np.concatenate([recode(part, labels).values for part in parts]), first.names, labels)
+    return replace(
+        first, values=np.concatenate([recode(part, labels).values for part in parts]), labels=labels
+    )
 
 
 class Source(Protocol):
@@ -167,8 +171,11 @@ class Observations:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: Array | slice) -> Observations:
+    def __getitem__(self, rows: Any) -> Observations:
         return Observations(self.source, self.rows[rows])
+
+    def followed_by(self, other: Observations) -> Observations:
+        return Observations.of(_Joined(self, other))
 
     def load(self) -> Blocks:
         return self.source.take(self.rows)
@@ -177,9 +184,24 @@ class Observations:
         """At most `n` evenly spaced rows."""
         return self[:: max(1, -(-len(self) // n))]
 
-    def chunks(self, numbers: int = 4_000_000) -> Iterator[Blocks]:
-        """Load in order, about `numbers` numbers at a time. No rows give one empty chunk."""
+    def chunks(self, numbers: int = 4_000_000, most: int = 1 << 18) -> Iterator[Blocks]:
+        """Load in order, about `numbers` numbers, and at `most` rows, at a time. No rows give one empty chunk."""
         probe = self.sample(64)
         per_row = sum(block.values.size for block in probe.load().values()) / max(len(probe), 1)
-        step = max(1, int(numbers / max(per_row, 16)))
+        step = int(np.clip(numbers / max(per_row, 1), 1, most))
         return (self[start : start + step].load() for start in range(0, max(len(self), 1), step))
+
+
+@dataclass(frozen=True, eq=False)
+class _Joined:
+    first: Observations
+    second: Observations
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def take(self, rows: Array) -> Blocks:
+        late = rows >= len(self.first)
+        first, second = self.first[rows[~late]].load(), self.second[rows[late] - len(self.first)].load()
+        back = np.argsort(np.argsort(late, kind="stable"))
+        return {key: join([first[key], second[key]])[back] for key in first}

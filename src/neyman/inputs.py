@@ -12,8 +12,7 @@ import numpy as np
 
 from neyman.data import SOLE, Array, Block, Cells, Observations, Sets, Table, find_columns, offsets_of
 
-MAX_FEATURES = 100_000
-MAX_CATEGORIES = 1_000
+MAX_FEATURES = 20_000
 
 
 def as_array(data: Any, what: str) -> Array:
@@ -54,7 +53,7 @@ def as_block(data: Any, what: str = "x") -> Block:
         return Cells.from_dense(array)
     width = int(np.prod(array.shape[1:]))
     _check_width(width, what)
-    return Table(array.reshape(-1, width))
+    return Table(array.reshape(-1, width), row_shape=array.shape[1:] if array.ndim > 2 else (-1,))
 
 
 def as_observations(x: Any) -> Observations:
@@ -119,6 +118,16 @@ def check_lengths(**parts: Any) -> None:
     if len({len(part) for part in parts.values()}) > 1:
         lengths = " and ".join(f"{name} has {len(part):,} rows" for name, part in parts.items())
         raise ValueError(f"The lengths differ: {lengths}. Give each the same rows, in the same order.")
+
+
+def align(theta: Array, x: Observations) -> tuple[Array, Observations]:
+    """θ and x with equally many rows. A single row of either serves every row of the other."""
+    if len(x) == 1:
+        x = x[np.zeros(len(theta), dtype=int)]
+    if len(theta) == 1:
+        theta = np.broadcast_to(theta, (len(x), theta.shape[1]))
+    check_lengths(theta=theta, x=x)
+    return theta, x
 
 
 def default_names(stem: str, count: int) -> tuple[str, ...]:

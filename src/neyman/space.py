@@ -102,3 +102,16 @@ def _draw(proposal: Any, n: int, rng: np.random.Generator) -> Array:
     else:
         raise ValueError("proposal must be a SciPy or torch distribution, or a list with one a parameter.")
     return np.asarray(draws, dtype=float).reshape(n, -1)
+
+
+def along_curve(theta: Array) -> Array:
+    """An order in which neighbours are close in every parameter (the Z-order of their ranks)."""
+    n, d = theta.shape
+    if d == 1:
+        return np.argsort(theta[:, 0])
+    bits = min(10, 62 // d)
+    ranks = (theta.argsort(axis=0).argsort(axis=0) << bits) // n
+    code = np.zeros(n, dtype=np.int64)
+    for bit in range(bits):
+        code |= ((ranks >> bit & 1) << (bit * d + np.arange(d))).sum(axis=1)
+    return np.argsort(code)

@@ -1,0 +1,295 @@
+"""`fit`: split the pairs, train, calibrate and check."""
+
+from __future__ import annotations
+
+import copy
+import html
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neyman.belt.belt import Belt
+from neyman.belt.calibration import BOUNDS_SHARE, belt_from, check_simulated, extended
+from neyman.belt.design import on_bounds
+from neyman.belt.toys import ToyBelt, toys
+from neyman.data import Array, Table
+from neyman.diagnostics import Coverage, coverage
+from neyman.files.archive import write_archive
+from neyman.inputs import as_table, check_level
+from neyman.models.base import Model, RatioModel
+from neyman.models.choice import best_ansatz
+from neyman.pairs import Dropped, Pairs, as_pairs, condition_values
+from neyman.results import Estimate, Information, draw
+from neyman.simulation import Simulator, open_executor, simulate
+from neyman.space import Space
+from neyman.statistics import (
+    Statistic,
+    as_statistic,
+    bayes_factor,
+    likelihood_ratio,
+    posterior_density,
+    waldo,
+)
+
+LEAST_PAIRS = 400
+LEVELS = (0.6827, 0.9, 0.95)  # the summary reports these, where the calibration resolves them
+_STATISTICS: dict[str, Callable[..., Statistic]] = {
+    f.__name__: f for f in (likelihood_ratio, waldo, bayes_factor, posterior_density)
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The pairs set aside for the check, as far as the report needs them."""
+
+    theta: Table  # every parameter, and then the known conditions
+    weights: Array
+    pvalue: Array  # of each pair's own θ
+    summary: Array  # of the first rows, as the statistic sees them
+    estimate: Estimate | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """A trained model, its belt, and the evidence that the belt covers. Print it for the verdict.
+
+    `pvalue`, `covers`, `critical_value`, `region`, `upper_limit`, `lower_limit` and `significance` are the belt's.
+    """
+
+    model: Any
+    belt: Belt
+    check: Check
+    information: Information | None
+    space: Space  # every parameter; `belt.space` has those of interest
+    sizes: dict[str, int]
+    dropped: Dropped
+    seed: int
+
+    def estimate(self, x: Any, *, given: Any = None) -> Estimate:
+        if self.model is None:
+            raise ValueError(
+                "This analysis has a statistic but no model, so it gives regions and no estimate."
+            )
+        estimate = self.model.estimate(self.belt.schema.read(x, given))
+        return estimate.of(self.belt.space.names)
+
+    def region(self, x: Any, level: float = 0.9, **options: Any) -> Any:
+        return self.belt.region(x, level, **options)
+
+    def pvalue(self, theta: Any, x: Any, **options: Any) -> Array:
+        return self.belt.pvalue(theta, x, **options)
+
+    def covers(self, theta: Any, x: Any, level: float = 0.9, **options: Any) -> Array:
+        return self.belt.covers(theta, x, level, **options)
+
+    def critical_value(self, theta: Any, level: float = 0.9, **options: Any) -> Array:
+        return self.belt.critical_value(theta, level, **options)
+
+    def upper_limit(self, x: Any, level: float = 0.95, **options: Any) -> Any:
+        return self.belt.upper_limit(x, level, **options)
+
+    def lower_limit(self, x: Any, level: float = 0.95, **options: Any) -> Any:
+        return self.belt.lower_limit(x, level, **options)
+
+    def significance(self, x: Any, null: float | None = None, **options: Any) -> Any:
+        return self.belt.significance(x, null, **options)
+
+    def coverage(self, level: float = 0.9) -> Coverage:
+        """The check on the pairs set aside for it, along every parameter and known condition."""
+        self.belt.null.check(check_level(level))
+        return coverage(
+            self.check.theta, self.check.pvalue > 1 - level + 1e-12, level, weights=self.check.weights
+        )
+
+    def checked_on(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Analysis:
+        """The same analysis, with its check redone on other pairs."""
+        pairs = as_pairs(theta, x, weights=weights, given=given, space=self.space, schema=self.belt.schema)
+        check = _check(self.model, self.belt, pairs.require(10, "a check"))
+        return replace(
+            self, check=check, sizes=self.sizes | {"check": len(pairs)}, dropped=self.dropped + pairs.dropped
+        )
+
+    def toys(self, simulator: Simulator, n: int = 10_000, *, seed: int = 0, executor: Any = None) -> ToyBelt:
+        """The same statistic, calibrated by direct Monte Carlo: to confirm the interval that is published."""
+        if self.belt.conditions:
+            raise ValueError(
+                "Toys cannot fix known conditions. Call neyman.toys with a simulator that holds them fixed."
+            )
+        statistic = getattr(self.belt.statistic, "full", self.belt.statistic)
+        return toys(
+            statistic, simulator, self.space, n, interest=self.belt.space.names, seed=seed, executor=executor
+        )
+
+    def save(self, path: str | Path) -> None:
+        write_archive(self, path)
+
+    def report(self, path: str | Path, **options: Any) -> Path:
+        """Write one self-contained HTML file that starts with the verdict."""
+        from neyman.report.page import write_report
+
+        return write_report(self, path, **options)
+
+    def plot(self, ax: Any = None, level: float = 0.9) -> Any:
+        return draw(self.coverage(level), ax)
+
+    @property
+    def levels(self) -> list[float]:
+        return [level for level in LEVELS if (1 - level) * self.belt.null.size >= 10]  # type: ignore[attr-defined]
+
+    def verdict(self) -> str:
+        """In plain words, whether the intervals can be trusted."""
+        checks = [self.coverage(level) for level in self.levels]
+        if failed := [check for check in checks if not check.ok]:
+            return (
+                f"DO NOT TRUST these intervals: at {100 * failed[0].level:.4g}% they cover {failed[0].worst}. "
+                "Simulate more pairs there, or narrow the space."
+            )
+        if any(check.verdict == "pass" for check in checks):
+            return "The intervals can be trusted: they passed the coverage check on pairs set aside for it."
+        return (
+            f"INCONCLUSIVE: no under-coverage was found, but {checks[0].effective_size:,.0f} check pairs cannot "
+            "rule it out. Give more pairs, or check on further ones."
+        )
+
+    def __repr__(self) -> str:
+        nuisances = [name for name in self.space.names if name not in self.belt.space.names]
+        lines = [self.verdict(), "", f"Space        {self.belt.space}"]
+        lines += [f"Nuisances    {self.space.select(self.space.index(nuisances))}"] if nuisances else []
+        lines += [f"Model        {self.model!r}"] if self.model else []
+        lines.append(f"Belt         {self.belt.statistic!r}, {self.belt.null}")
+        lines.append(
+            "Pairs        "
+            + ", ".join(f"{n:,} to {stage}" for stage, n in self.sizes.items())
+            + f". {self.dropped}"
+        )
+        lines += [f"Information  {self.information.heading().partition(': ')[2]}"] if self.information else []
+        for check in map(self.coverage, self.levels):
+            lines.append(
+                f"{f'At {100 * check.level:.4g}%':13}{check.verdict}: covered {check.mean:.3f}; worst {check.worst}"
+            )
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def fit(
+    theta: Any = None,
+    x: Any = None,
+    *,
+    simulator: Simulator | None = None,
+    space: Space | None = None,
+    n: int | None = None,
+    proposal: Any = None,
+    interest: Any = None,
+    given: Any = None,
+    weights: Any = None,
+    model: Model | None = None,
+    statistic: Any = None,
+    encoder: Any = None,
+    periodic: Any = None,
+    executor: Any = None,
+    store: Any = None,
+    seed: int = 0,
+) -> Analysis:
+    """Train, calibrate and check, each on its own share of the pairs, or of `n` draws from `simulator`.
+
+    interest: the parameters that regions are for; the rest are nuisances.
+    given: columns of x, or separate values, that are known; coverage then holds at each of their values.
+    model: by default a Gaussian Ansatz, with one peak or several as held-out pairs prefer. A copy of an
+        unfitted model is trained; a fitted one is used as it is, and must not have seen these pairs.
+    statistic: `likelihood_ratio` where the model has a likelihood and `waldo` where not; or either of those,
+        `bayes_factor` or `posterior_density`, or its name; or your own ``f(theta, x)``, which needs no model.
+    """
+    make = _statistic_maker(statistic, model)
+    if model is not None and (not isinstance(model, Model) or encoder is not None or periodic is not None):
+        raise ValueError(
+            "model must be a neyman model, such as Regression(estimator), with its own encoder= and periodic=."
+        )
+    if model is None and isinstance(statistic, Statistic):
+        model = getattr(statistic, "model", None)
+    trains = make is not None if model is None else model.seen is None
+    rng = np.random.default_rng((seed, 1))
+    with open_executor(executor) as workers:
+        extra = 0
+        if simulator is not None:
+            space, n = check_simulated(theta, x, weights, space, n)
+            extra = int(n * BOUNDS_SHARE / 2) * (proposal is None and store is None)
+            theta, x = simulate(
+                simulator, space, n - extra, seed=seed, proposal=proposal, executor=workers, store=store
+            )
+        elif n is not None or proposal is not None:
+            raise ValueError("n and proposal need a simulator. Give one, or leave them out.")
+        pairs = as_pairs(theta, x, weights=weights, given=given, space=space).require(
+            LEAST_PAIRS - extra, "fit"
+        )
+        space = space or Space.around(pairs.names, pairs.theta)
+        wanted = space.index(space.names if interest is None else interest)
+        training, calibration, checking = pairs.split(_shares(pairs) if trains else [0, 0.8], rng)
+        if simulator is not None:
+            calibration = extended(calibration, simulator, on_bounds(space, extra, rng), (seed, 1), workers)
+
+    if trains:
+        # Trained on the parameters of interest alone, the likelihood is already averaged over the nuisances.
+        training = training.of_parameters(wanted)
+        if model is None:
+            model = best_ansatz(training, encoder=encoder, periodic=periodic, seed=seed)
+        else:
+            model = copy.copy(model).fit_pairs(training)
+    belt = belt_from(make(model) if make else as_statistic(statistic), calibration, space, interest, seed)
+    checking = checking.read_as(belt.schema)
+    information = None
+    if isinstance(model, RatioModel):
+        names = model.fitted.space.names
+        own = (
+            space.index(names)
+            if set(names) <= set(space.names)
+            else wanted
+            if len(names) < len(space)
+            else space.index(space.names)
+        )
+        information = model.information_in(checking.of_parameters(own))
+    sizes = {"train": len(training), "calibrate": len(calibration), "check": len(checking)}
+    return Analysis(
+        model, belt, _check(model, belt, checking), information, space, sizes, calibration.dropped, seed
+    )
+
+
+def _shares(pairs: Pairs) -> list[float]:
+    """Of training and calibration. Wide or ragged x takes more learning; a belt's needs do not grow with x."""
+    simple = (
+        sum(len(part.columns) if part.form == "Table" else 100 for part in pairs.schema.parts.values()) <= 4
+    )
+    calibration = min(0.52 if simple else 0.32, 200_000 / len(pairs))
+    return [1 - calibration - min(0.15 if simple else 0.13, 100_000 / len(pairs)), calibration]
+
+
+def _statistic_maker(statistic: Any, model: Any) -> Callable[[Any], Statistic] | None:
+    """What turns the trained model into a statistic, or None if `statistic` is one already."""
+    if statistic is None:
+        return likelihood_ratio if model is None or isinstance(model, RatioModel) else waldo
+    if isinstance(statistic, str):
+        if statistic not in _STATISTICS:
+            raise ValueError(f"There is no statistic {statistic!r}. Choose from {', '.join(_STATISTICS)}.")
+        return _STATISTICS[statistic]
+    if isinstance(statistic, Statistic) or not callable(statistic):
+        return None
+    required = [p for p in inspect.signature(statistic).parameters.values() if p.default is p.empty]
+    return statistic if len(required) == 1 and required[0].kind is not required[0].VAR_POSITIONAL else None
+
+
+def _check(model: Any, belt: Belt, pairs: Pairs) -> Check:
+    interest = pairs.theta[:, [pairs.names.index(name) for name in belt.space.names]]
+    known = np.concatenate([condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()])
+    labels = [
+        belt.schema.parts[key].columns[i] if belt.schema.parts[key].names else f"{key}[{i}]"
+        for key, i in belt.conditions
+    ]
+    theta = replace(as_table(np.hstack([pairs.theta, known]), "theta"), names=(*pairs.names, *labels))
+    summary = np.concatenate([belt.statistic.summarise(blocks) for blocks in pairs.x[:2_000].chunks()])
+    estimate = model.estimate(pairs.x[:20_000]).of(belt.space.names) if model and model.seen else None
+    return Check(theta, pairs.weights, belt.pvalue(interest, pairs.x), summary, estimate)

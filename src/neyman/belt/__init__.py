@@ -1,0 +1,1 @@
+"""From a statistic to confidence sets: null distributions, their inversion, and limits."""

@@ -1,0 +1,256 @@
+"""The confidence belt: a statistic with its null distribution, and everything that follows from the two."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neyman.belt.edges import Edges
+from neyman.belt.inversion import Pieces, invert
+from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
+from neyman.belt.null import Calibration, LearnedNull, Null, learn_null
+from neyman.belt.regions import Regions
+from neyman.data import Array, Blocks
+from neyman.inputs import align, as_table, as_theta, check_level, effective_size
+from neyman.pairs import Conditions, Dropped, condition_values
+from neyman.progress import progress
+from neyman.results import draw, in_place
+from neyman.schema import Schema
+from neyman.simulation import map_ordered
+from neyman.space import Space
+from neyman.statistics import Statistic
+from neyman.support import Support
+
+MAX_REGION_PARAMETERS = 10
+
+
+class Summarised(NamedTuple):
+    """A chunk of observations. `summary` and `conditions` hold the usable rows only."""
+
+    usable: Array
+    unusual: Array
+    summary: Array
+    conditions: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Belt:
+    """Tests of every θ in `space`, the parameters of interest. One belt serves every level.
+
+    Wherever x is taken, `given=` passes known conditions that came apart from x in the simulations.
+    """
+
+    statistic: Statistic
+    space: Space
+    null: Null
+    schema: Schema
+    conditions: Conditions
+    support: Support | None
+    pairs: Calibration | None  # None where the null distribution is assumed and not calibrated
+    edges: Edges | None
+    dropped: Dropped
+    seed: int
+
+    def pvalue(self, theta: Any, x: Any, *, given: Any = None) -> Array:
+        """(n,) p-values, row by row. One θ, or one x, serves every row. NaN for a row that is unusable."""
+        theta, observations = align(self._parameters(theta), self.schema.read(x, given))
+        results, start = [], 0
+        for usable, blocks in self.schema.usable_chunks(observations):
+            rows, start = theta[start : start + len(usable)][usable], start + len(usable)
+            summary, known = self.statistic.summarise(blocks), np.isfinite(rows).all(axis=1)
+            p = self.null.pvalue(
+                rows[known], summary[known], condition_values(self.conditions, blocks)[known]
+            )
+            results.append(in_place(in_place(p, known), usable))
+        return np.concatenate(results)
+
+    def covers(self, theta: Any, x: Any, level: float = 0.9, *, given: Any = None) -> Array:
+        """(n,) whether each θ lies in the region of its x."""
+        self.null.check(check_level(level))
+        return self.pvalue(theta, x, given=given) > 1 - level + 1e-12
+
+    def critical_value(self, theta: Any, level: float = 0.9, *, given: Any = None) -> Array:
+        """(n,) the largest value of the statistic that accepts each θ. `given` holds the conditions' values."""
+        self.null.check(check_level(level))
+        theta, known = (
+            self._parameters(theta),
+            np.empty((1, 0)) if given is None else as_table(given, "given").values,
+        )
+        if known.shape[1] != len(self.conditions):
+            raise ValueError(
+                f"This belt has {len(self.conditions)} known conditions: pass their values as given=."
+            )
+        return self.null.critical(theta, np.broadcast_to(known, (len(theta), known.shape[1])), level)
+
+    def region(self, x: Any, level: float = 0.9, *, given: Any = None, executor: Any = None) -> Regions:
+        """The confidence region of each observation. With `executor`, chunks of rows run on its workers."""
+        self.null.check(check_level(level))
+        if len(self.space) > MAX_REGION_PARAMETERS:
+            raise ValueError(
+                f"Regions are limited to {MAX_REGION_PARAMETERS} parameters, and this belt has {len(self.space)}. "
+                "Choose some with interest=, or use pvalue and covers."
+            )
+        observations, nodes = self.schema.read(x, given), self._nodes
+        rows = 1 << 17 >> 5 * min(len(self.space) - 1, 2)
+        chunks = observations.chunks(most=rows if executor is None else min(rows, len(observations) // 8 + 1))
+        parts, flags, start = [], [], 0
+        with progress("Regions", len(observations)) as advance:
+            for pieces, usable, unusual in map_ordered(
+                partial(self._invert_chunk, level, nodes), chunks, executor
+            ):
+                parts.append(pieces._replace(owner=start + np.flatnonzero(usable)[pieces.owner]))
+                flags.append((unusual, ~usable))
+                start += len(usable)
+                advance(len(usable))
+
+        def accepts(row: int, theta: Array) -> Array:
+            one = self.summarise(observations[[row]].load())
+            return self.null.excess(one.summary, one.conditions, level)(np.zeros(1, int), theta[None])[0]
+
+        merged = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+        return Regions(self.space, level, merged, *map(np.concatenate, zip(*flags, strict=True)), accepts)
+
+    def upper_limit(self, x: Any, level: float = 0.95, *, cls: bool = True, given: Any = None) -> Limits:
+        """One-sided upper limits, with the band expected at the lower bound of the space.
+
+        With `cls`, each p-value is divided by that of the lower bound, so that a downward fluctuation
+        cannot exclude what the experiment has no sensitivity to. That only ever adds coverage.
+        """
+        return limits(self, self.chunks(x, given), check_level(level), 1, cls)
+
+    def lower_limit(self, x: Any, level: float = 0.95, *, cls: bool = False, given: Any = None) -> Limits:
+        """One-sided lower limits: `upper_limit` mirrored."""
+        return limits(self, self.chunks(x, given), check_level(level), -1, cls)
+
+    def significance(self, x: Any, null: float | None = None, *, given: Any = None) -> Significance:
+        """How strongly each x favours a value above `null`: by default 0, or else the space's lower bound."""
+        return significance(self, self.chunks(x, given), null)
+
+    def summarise(self, blocks: Blocks) -> Summarised:
+        usable, blocks = self.schema.keep_usable(blocks)
+        summary = self.statistic.summarise(blocks)
+        unusual = self.support.unusual(blocks) if self.support else np.zeros(len(summary), dtype=bool)
+        known = condition_values(self.conditions, blocks)
+        sound = ~np.isnan(
+            self.statistic.paired(
+                np.tile(self.space.lower + 0.382 * self.space.width, (len(summary), 1)), summary
+            )
+        )
+        usable[usable] = sound
+        return Summarised(usable, in_place(unusual[sound], usable, False), summary[sound], known[sound])
+
+    def chunks(self, x: Any, given: Any) -> Iterator[Summarised]:
+        return map(self.summarise, self.schema.read(x, given).chunks())
+
+    def one_sided(self, direction: int) -> tuple[OneSided, Null]:
+        """The statistic that rejects θ above (1) or below (-1) the best fit, with its null distribution."""
+        if len(self.space) != 1:
+            raise ValueError(
+                f"Limits and significance concern one parameter. Choose it from {self.space} with interest=."
+            )
+        if self.pairs is None or self.edges is None:
+            raise ValueError("Limits and significance need a calibrated belt: use calibrate or toys.")
+        if direction not in self._one_sided:
+            statistic = OneSided(self.statistic, self.edges, direction)
+            self._one_sided[direction] = statistic, self._calibrate_signed(statistic, self.pairs)
+        return self._one_sided[direction]
+
+    def _calibrate_signed(self, statistic: OneSided, pairs: Calibration) -> Null:
+        return learn_null(
+            statistic, replace(pairs, summary=statistic.extend(pairs.summary)), self.seed, signed=True
+        )
+
+    def typical_at(self, value: float, direction: int) -> Array:
+        """(5, m, k) summaries of observations at each σ of the band that θ = `value` gives."""
+        assert self.pairs is not None
+        statistic, null = self.one_sided(direction)
+        nearest = self.pairs.summary[np.argsort(np.abs(self.pairs.theta[:, 0] - value))[:3_000]]
+        below = null.pvalue(np.full((len(nearest), 1), value), statistic.extend(nearest), nearest[:, :0])
+        return nearest[band_rows(below, 1 if getattr(null, "atoms", None) else 3)]
+
+    def simulations_near(self, value: float) -> tuple[float, float]:
+        """The calibration pairs within about 2σ of `value`, and all of them. Only the first vouch for its tail."""
+        assert self.pairs is not None and self.edges is not None
+        resolution = np.interp(value, [self.space.lower[0], self.space.upper[0]], self.edges.resolution[:, 0])
+        distance = np.abs(self.pairs.theta[:, 0] - value)
+        near = distance <= max(2 * resolution, np.sort(distance)[20])
+        return effective_size(self.pairs.weights[near]), len(near)
+
+    @cached_property
+    def _one_sided(self) -> dict[int, tuple[OneSided, Null]]:
+        return {}
+
+    def _parameters(self, theta: Any) -> Array:
+        """The parameters of interest, from those or from all the parameters."""
+        table = as_table(theta, "theta")
+        full = self.pairs.original if self.pairs else ()
+        if table.names is None and len(self.space) < len(full) == table.values.shape[1]:
+            theta = replace(table, names=full)
+        values = as_theta(theta, self.space.names)[0]
+        slack = 0.01 * self.space.width
+        if (
+            outside := ((values < self.space.lower - slack) | (values > self.space.upper + slack)).any(axis=1)
+        ).any():
+            raise ValueError(
+                f"{outside.sum():,} values of theta, such as {values[outside][0]}, lie outside {self.space}, where "
+                "nothing is claimed. Leave them out, or calibrate on a wider space."
+            )
+        return values.clip(self.space.lower, self.space.upper)
+
+    def _invert_chunk(self, level: float, nodes: Array, blocks: Blocks) -> tuple[Pieces, Array, Array]:
+        chunk = self.summarise(blocks)
+        excess = self.null.excess(chunk.summary, chunk.conditions, level)
+        return self.invert(excess, len(chunk.summary), nodes), chunk.usable, chunk.unusual
+
+    def invert(self, excess: Any, n: int, nodes: Array | None = None) -> Pieces:
+        return invert(excess, n, self.space, self._nodes if nodes is None else nodes)
+
+    def _scan(self, count: int) -> Array:
+        u = np.linspace(0, 1, count)
+        if isinstance(self.null, LearnedNull):
+            return np.column_stack([axis.at(u) for axis in self.null.axes])
+        return self.space.lower * (1 - u[:, None]) + self.space.upper * u[:, None]
+
+    @cached_property
+    def _nodes(self) -> Array:
+        """The coarsest first scan that finds the calibration pairs' regions as a finer one does."""
+        d, discrete = len(self.space), getattr(self.null, "atoms", None) is not None
+        counts = {
+            1: [1_025, 4_097] if discrete else [25, 97, 385, 1_537],
+            2: [25, 49, 97, 193],
+            3: [13, 25, 49],
+        }.get(d, [9])
+        if self.pairs is None or discrete or d > 3:
+            return self._scan(counts[self.pairs is None and d < 3])
+        rows = slice(None, None, -(-len(self.pairs.theta) // (200, 40, 8)[d - 1]))
+        theta, summary, known = (
+            self.pairs.theta[rows, :d],
+            self.pairs.summary[rows],
+            self.pairs.conditions[rows],
+        )
+        excess = self.null.excess(summary, known, 0.9)
+        accepted = excess(np.arange(len(theta)), theta[:, None])[:, 0] < -0.05
+        coarse = invert(excess, len(theta), self.space, self._scan(counts[0]))
+        for count, finer in pairwise(counts):
+            fine = invert(excess, len(theta), self.space, self._scan(finer))
+            sizes = [np.bincount(pieces.owner, pieces.size, len(theta)) for pieces in (coarse, fine)]
+            holds = ((coarse.lower <= theta[coarse.owner]) & (theta[coarse.owner] <= coarse.upper)).all(
+                axis=1
+            )
+            found = np.bincount(coarse.owner, holds, len(theta))[accepted] > 0
+            if found.all() and np.abs(sizes[0] - sizes[1]).sum() <= 0.002 * d**3 * sizes[1].sum():
+                return self._scan(count)
+            coarse = fine
+        return self._scan(counts[-1])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} of {self.statistic!r} on {self.space}: {self.null}"
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Critical values against θ."""
+        return draw(self, ax, **options)

@@ -1,0 +1,308 @@
+"""The one inversion: from a test at every θ to the set of θ that pass, with no grid from the user.
+
+`excess(rows, points)` is at most 0 inside a region. A coarse scan finds everything that might be inside,
+dips between its nodes included, and each find is then examined on its own scale.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.special import ndtri
+
+from neyman.data import Array
+from neyman.optimise import Batched, crossing, derivatives, descend, over_rows, spread
+from neyman.space import Space
+
+_ZOOMS = 12
+
+
+class Pieces(NamedTuple):
+    """Connected pieces: the row that each belongs to, its bounding box and its size."""
+
+    owner: Array
+    lower: Array
+    upper: Array
+    size: Array
+
+
+def invert(excess: Batched, n: int, space: Space, nodes: Array, steps: int = 40) -> Pieces:
+    """`nodes` (m, d) holds the first scan's values along each axis; `steps` limits refinement of an end."""
+    d = len(space)
+
+    def distance(rows: Array, points: Array) -> Array:  # close to linear near an end point
+        values = excess(rows, points)
+        return np.sqrt(np.fmin(values + 1, 1e200).clip(0)) - 1
+
+    def solve(rows: Array) -> Array:
+        if d == 1:
+            pieces = _intervals(distance, rows, nodes[:, 0], steps)
+        elif d <= 3:
+            pieces = _on_grids(distance, rows, space, len(nodes), steps)
+        else:
+            pieces = _from_minima(excess, distance, rows, space)
+        table = np.column_stack(pieces)
+        return table[np.lexsort((table[:, 1], table[:, 0]))]
+
+    table = over_rows(solve, n, len(nodes) ** min(d, 3), 1 << 18) if n else np.empty((0, 2 + 2 * d))
+    return Pieces(table[:, 0].astype(int), table[:, 1 : 1 + d], table[:, 1 + d : -1], table[:, -1])
+
+
+def _evaluate(f: Batched, rows: Array, points: Array) -> Array:
+    """`f` in runs that stay in cache."""
+    shared = len(points) == 1
+    return over_rows(lambda r: f(rows[r], points if shared else points[r]), len(rows), points.shape[1])
+
+
+def _intervals(f: Batched, rows: Array, nodes: Array, steps: int) -> Pieces:
+    grid, found = nodes[None], []
+    for zoom in range(_ZOOMS):
+        values = _evaluate(f, rows, grid[..., None])
+        grid, last = np.broadcast_to(grid, values.shape), values.shape[1] - 1
+        inside = np.pad(values <= 0, ((0, 0), (1, 1)))
+        window, node = np.nonzero(inside[:, 1:] != inside[:, :-1])  # starts and ends, alternating
+        starts = np.arange(len(node)) % 2 == 0
+        inner, outer = node - ~starts, (node - starts).clip(0, last)
+        ends, cut = grid[window, inner], inner != outer
+        at_inner, at_outer = (window[cut], inner[cut]), (window[cut], outer[cut])
+        brackets = grid[at_inner][:, None], grid[at_outer][:, None], values[at_inner], values[at_outer]
+        ends[cut] = crossing(f, rows[window[cut]], *brackets, steps)[:, 0]
+        found.append((rows[window[::2]], ends[::2], ends[1::2]))
+
+        falling = np.pad(values[:, 1:] < values[:, :-1], ((0, 0), (1, 1)), constant_values=(True, False))
+        window, node = np.nonzero(falling[:, :-1] & ~falling[:, 1:] & ~inside[:, 1:-1])
+        before, after = (node - 1).clip(0), (node + 1).clip(max=last)
+        depth = values[window, node]
+        steep = np.maximum(values[window, before], values[window, after]) - depth > 0.02 * depth
+        if zoom:  # a dip on the rim of a window was the slope of its parent's
+            steep &= ((node > 0) | (grid[window, 0] == nodes[0])) & (
+                (node < last) | (grid[window, -1] == nodes[-1])
+            )
+        if not steep.any():
+            break
+        window, before, after = window[steep], before[steep], after[steep]
+        rows, grid = rows[window], np.linspace(grid[window, before], grid[window, after], 9, axis=1)
+    owner, lower, upper = map(np.concatenate, zip(*found, strict=True))
+    return Pieces(owner, lower[:, None], upper[:, None], upper - lower)
+
+
+def _on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> Pieces:
+    """Shrink windows around whatever may be inside until it fills them, and measure it there."""
+    d, found = len(space), []
+    owner, boxes = rows, np.tile([space.lower, space.upper], (len(rows), 1, 1))
+    for zoom in range(_ZOOMS):
+        values = _scan(f, owner, boxes, count, shared=zoom == 0)
+        inside, lowest = values <= 0, values <= _nearby(values, np.minimum)
+        rise = _nearby(values, np.maximum) - values
+        hopeful = inside | (lowest & (rise > 0.02 * values))
+        # A thin valley can pass between the nodes. Where that gives no lead, follow the minima alone.
+        possible = hopeful | (values < 0.8 * rise)
+        crowded = (possible.mean(axis=_axes(d)) > 0.4) & ~inside.any(axis=_axes(d))
+        possible[crowded] = hopeful[crowded]
+        labels = _label(possible)
+
+        leads: dict[int, list[Array]] = {}
+        holds_inside = np.bincount(labels[inside], minlength=labels.max() + 1) > 0
+        worthwhile = np.bincount(labels[hopeful], minlength=labels.max() + 1) > 0
+        cell, restless = (boxes[:, 1] - boxes[:, 0]) / (count - 1), set()
+        spills = _touches_rim(inside, boxes, space)
+        for label, (window, *spans) in enumerate(ndimage.find_objects(labels), 1):
+            w = window.start
+            if not worthwhile[label]:
+                continue
+            index = np.array([[s.start - 1 for s in spans], [s.stop for s in spans]])
+            index = index + np.array([[-1], [1]]) * spills[w] * (count // 2) if spills[w].any() else index
+            index = np.where(spills[w], index, index.clip(0, count - 1))
+            box = (boxes[w, 0] + index * cell[w]).clip(space.lower, space.upper)
+            leads.setdefault(int(owner[w]), []).append(box)
+            if spills[w].any() or (not holds_inside[label] and not inside[w].any()):
+                restless.add(int(owner[w]))
+        leads = {row: _merge(found_boxes) for row, found_boxes in leads.items()}
+        before = np.bincount(owner - rows[0], np.prod(cell * (count - 1) / space.width, axis=1))
+        for row, merged in leads.items():
+            if (
+                sum(np.prod((box[1] - box[0]) / space.width) for box in merged)
+                < 0.45 ** (d / 2) * before[row - rows[0]]
+            ):
+                restless.add(row)
+        if zoom == _ZOOMS - 1:
+            restless.clear()
+
+        settled = ~np.isin(owner, list(restless)) & inside.any(axis=_axes(d))
+        thin = (
+            settled
+            & (inside.sum(axis=_axes(d)) < 0.5 * possible.sum(axis=_axes(d)))
+            & (d == 2 and steps > 20)
+        )
+        found.append(
+            _measure(f, owner[settled & ~thin], boxes[settled & ~thin], values[settled & ~thin], steps)
+        )
+        found.append(
+            _measure(f, owner[thin], boxes[thin], _scan(f, owner[thin], boxes[thin], 3 * count), steps)
+        )
+        if not restless:
+            break
+        owner = np.array([row for row in sorted(restless) for _ in leads[row]])
+        boxes = np.array([box for row in sorted(restless) for box in leads[row]])
+    return Pieces(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _axes(d: int) -> tuple[int, ...]:
+    return tuple(range(1, d + 1))
+
+
+def _scan(f: Batched, owner: Array, boxes: Array, count: int, shared: bool = False) -> Array:
+    d = boxes.shape[2]
+    if not len(owner):
+        return np.empty((0, *[count] * d))
+    unit = np.indices([count] * d).reshape(d, -1).T / (count - 1)
+    boxes = boxes[:1] if shared else boxes
+    return _evaluate(f, owner, boxes[:, :1] * (1 - unit) + boxes[:, 1:] * unit).reshape(-1, *[count] * d)
+
+
+def _nearby(values: Array, pick: np.ufunc) -> Array:
+    """The least or greatest of each node and its neighbours."""
+    for axis in range(1, values.ndim):
+        source = values.swapaxes(0, axis)
+        result = source.copy(order="K")
+        pick(result[1:], source[:-1], out=result[1:])
+        pick(result[:-1], source[1:], out=result[:-1])
+        values = result.swapaxes(0, axis)
+    return values
+
+
+def _label(mask: Array) -> Array:
+    """Connected components within each window."""
+    structure = np.zeros([3] * mask.ndim, dtype=bool)
+    structure[1] = True
+    return ndimage.label(mask, structure)[0]
+
+
+def _touches_rim(inside: Array, boxes: Array, space: Space) -> Array:
+    """(windows, 2, d): whether the region runs out of a window, other than at a bound of the space."""
+    d = len(space)
+    faces = [[inside.take(end, axis=j + 1).any(axis=_axes(d - 1)) for j in range(d)] for end in (0, -1)]
+    return np.transpose(faces, (2, 0, 1)) & (np.abs(boxes - [space.lower, space.upper]) > 1e-9 * space.width)
+
+
+def _merge(boxes: list[Array]) -> list[Array]:
+    merged: list[Array] = []
+    while boxes:
+        box = boxes.pop()
+        overlap = [
+            i for i, other in enumerate(merged) if (box[0] < other[1]).all() and (other[0] < box[1]).all()
+        ]
+        if overlap:
+            other = merged.pop(overlap[0])
+            boxes.append(np.array([np.minimum(box[0], other[0]), np.maximum(box[1], other[1])]))
+        else:
+            merged.append(box)
+    return merged
+
+
+def _measure(f: Batched, owner: Array, boxes: Array, values: Array, steps: int) -> Pieces:
+    """The pieces in each window: sizes from the part of each cell that is inside, and refined extents."""
+    d, count = boxes.shape[2], values.shape[1]
+    if not len(owner):
+        return Pieces(owner, np.empty((0, d)), np.empty((0, d)), np.empty(0))
+    cell = (boxes[:, 1] - boxes[:, 0]) / (count - 1)
+    slope = np.sqrt(sum(g * g for g in np.gradient(values.clip(max=3), axis=_axes(d)))).clip(1e-12)
+    share = (0.5 - values / slope).clip(0, 1)
+    labels = _label(share > 0)
+    for axis in _axes(d):
+        share.swapaxes(0, axis)[[0, -1]] /= 2
+    index = np.argwhere(values <= 0)
+    kept, first, piece = np.unique(labels[tuple(index.T)], return_index=True, return_inverse=True)
+    window, depth = index[first, 0], values[tuple(index.T)]
+    size = np.bincount(labels.ravel(), share.ravel())[kept] * cell[window].prod(axis=1)
+
+    ends = np.empty((2, len(kept), d))
+    for side, sign in enumerate((-1, 1)):
+        for j in range(d):
+            reach = sign * (index[:, 1 + j] + count) - depth / (
+                2 + 2 * np.abs(depth)
+            )  # deepest of the outermost
+            order = np.lexsort((reach, piece))
+            inner = index[order[np.cumsum(np.bincount(piece)) - 1]]
+            outer = inner + sign * np.eye(d + 1, dtype=int)[1 + j]
+            outer[:, 1:] = outer[:, 1:].clip(0, count - 1)
+            cut = (outer != inner).any(axis=1)
+            a, b = (boxes[window, 0] + node[:, 1:] * cell[window] for node in (inner, outer))
+            a = np.where(inner[:, 1:] == count - 1, boxes[window, 1], a)
+            known = values[tuple(inner[cut].T)], values[tuple(outer[cut].T)]
+            a[cut] = crossing(f, owner[window[cut]], a[cut], b[cut], *known, steps)
+            ends[side, :, j] = a[:, j]
+    return Pieces(owner[window], ends[0], ends[1], size)
+
+
+def _from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -> Pieces:
+    """In four or more dimensions: one piece for each separate minimum, measured by profiling and sampling."""
+    d, tries = len(space), 4
+    scan = space.lower + space.width * spread(512, d)
+    starts = scan[np.argsort(_evaluate(excess, rows, scan[None]), axis=1)[:, :tries]]
+    repeated = np.repeat(rows, tries)
+    minima, depth = descend(
+        lambda r, p: excess(repeated[r], p), starts.reshape(-1, d), space.lower, space.upper, space.width / 8
+    )
+    minima, separate = minima.reshape(-1, tries, d), (depth <= 0).reshape(-1, tries)
+    for i in range(tries):
+        for j in range(i):
+            path = np.linspace(minima[:, i], minima[:, j], 7, axis=1)
+            separate[:, i] &= ~(separate[:, j] & (excess(rows, path) <= 0).all(axis=1))
+    owner, centre = repeated[separate.ravel()], minima[separate]
+    depth, n = distance(owner, centre[:, None])[:, 0], len(owner)
+    if not n:
+        return Pieces(owner, centre, centre, depth)
+
+    step = np.tile(space.width / 20, (n, 1))
+    for _ in range(3):  # match the stencil to the piece
+        hessian = derivatives(excess, owner, centre.clip(space.lower + step, space.upper - step), step)[1]
+        bend, axes = np.linalg.eigh(hessian)
+        shape = (
+            (axes / np.abs(bend).clip(1e-3)[:, None]) @ axes.swapaxes(1, 2) * step[:, None] * step[..., None]
+        )
+        step = np.minimum(
+            step / np.sqrt(np.abs(np.diagonal(hessian, axis1=1, axis2=2)).clip(1e-2)), space.width / 4
+        )
+    radius = np.sqrt(2 * np.diagonal(shape, axis1=1, axis2=2))
+
+    piece, side, axis = (a.ravel() for a in np.indices((n, 2, d)))
+    fixed, lean = np.eye(d, dtype=bool)[axis], shape[piece, axis] / shape[piece, axis, axis][:, None]
+
+    def profile(which: Array, points: Array) -> Array:
+        value, at = points[:, 0], piece[which]
+        start = centre[at] + lean[which] * (value - centre[at, axis[which], None])
+        lower, upper = (np.where(fixed[which], value, bound) for bound in (space.lower, space.upper))
+        least = descend(lambda r, p: excess(owner[at[r]], p), start, lower, upper, step[at] / 2)[1]
+        return np.sqrt((least + 1).clip(0))[:, None] - 1
+
+    bound, inner, f_inner = (
+        np.array([space.lower, space.upper])[side, axis],
+        centre[piece, axis],
+        depth[piece],
+    )
+    outer, f_outer, open_ended = inner.copy(), f_inner.copy(), np.arange(len(piece))
+    for stretch in 1.3 * 3.0 ** np.arange(12):
+        w = open_ended
+        inner[w], f_inner[w] = outer[w], f_outer[w]
+        outer[w] = centre[piece[w], axis[w]] + (2 * side[w] - 1) * stretch * radius[piece[w], axis[w]]
+        outer[w] = outer[w].clip(space.lower[axis[w]], space.upper[axis[w]])
+        f_outer[w] = profile(w, outer[w, None, None])[:, 0]
+        if not len(open_ended := w[(f_outer[w] <= 0) & (outer[w] != bound[w])]):
+            break
+    cut = np.flatnonzero(f_outer > 0)
+    outer[cut] = crossing(profile, cut, inner[cut, None], outer[cut, None], f_inner[cut], f_outer[cut], 4)[
+        :, 0
+    ]
+    lower, upper = outer.reshape(n, 2, d).swapaxes(0, 1)
+
+    normal = ndtri(spread(2_049, d)[1:].clip(1e-9, 1 - 1e-9))
+    factor = np.linalg.cholesky(2 * shape / radius[:, None] / radius[..., None] + 1e-9 * np.eye(d))
+    factor *= ((upper - lower) / 2 / np.sqrt(d - 1))[..., None]
+    points = (lower + upper)[:, None] / 2 + normal @ factor.swapaxes(1, 2)
+    within = ((points >= lower[:, None]) & (points <= upper[:, None])).all(axis=2)
+    within &= _evaluate(excess, owner, points.clip(space.lower, space.upper)) <= 0
+    volume = np.diagonal(factor, axis1=1, axis2=2).prod(axis=1) * (2 * np.pi) ** (d / 2)
+    return Pieces(owner, lower, upper, volume * (within * np.exp((normal**2).sum(axis=1) / 2)).mean(axis=1))

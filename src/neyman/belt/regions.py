@@ -1,0 +1,102 @@
+"""Confidence regions, as users receive them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from neyman.belt.inversion import Pieces
+from neyman.data import Array
+from neyman.results import Result, flag_text
+from neyman.space import Space
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One connected piece: its bounding box, (d,) each way, and its length, area or volume."""
+
+    lower: Array
+    upper: Array
+    size: float
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.lower, self.upper))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Regions(Result):
+    """One region for each observation. `regions[i]` lists its pieces.
+
+    `lower` and `upper` (n, d) enclose all pieces, and are NaN for a region that is `empty` (no θ passes)
+    or `unusable` (the row has NaN). `at_edge` marks contact with a bound of the space, and `unusual` an x
+    unlike anything simulated.
+    """
+
+    space: Space
+    level: float
+    parts: Pieces
+    unusual: Array
+    unusable: Array
+    accepts: Callable[[int, Array], Array] = field(compare=False)  # (row, (m, d) θ) to the excess, for plots
+
+    def __len__(self) -> int:
+        return len(self.unusable)
+
+    def __getitem__(self, row: int) -> list[Piece]:
+        row = range(len(self))[row]
+        start, stop = np.searchsorted(self.parts.owner, [row, row + 1])
+        return [
+            Piece(self.parts.lower[i], self.parts.upper[i], float(self.parts.size[i]))
+            for i in range(start, stop)
+        ]
+
+    def _hull(self, ends: Array, pick: np.ufunc) -> Array:
+        hull = np.full((len(self), len(self.space)), np.nan)
+        owner = self.parts.owner
+        first = np.flatnonzero(np.diff(owner, prepend=-1))
+        hull[owner[first]] = pick.reduceat(ends, first) if len(first) < len(owner) else ends
+        return hull
+
+    @cached_property
+    def lower(self) -> Array:
+        return self._hull(self.parts.lower, np.minimum)
+
+    @cached_property
+    def upper(self) -> Array:
+        return self._hull(self.parts.upper, np.maximum)
+
+    @cached_property
+    def size(self) -> Array:
+        return np.where(self.unusable, np.nan, np.bincount(self.parts.owner, self.parts.size, len(self)))
+
+    @cached_property
+    def pieces(self) -> Array:
+        return np.bincount(self.parts.owner, minlength=len(self))
+
+    @cached_property
+    def empty(self) -> Array:
+        return (self.pieces == 0) & ~self.unusable
+
+    @cached_property
+    def at_edge(self) -> Array:
+        slack = 1e-9 * self.space.width
+        return ((self.lower <= self.space.lower + slack) | (self.upper >= self.space.upper - slack)).any(
+            axis=1
+        )
+
+    @property
+    def flags(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in ("empty", "at_edge", "unusual", "unusable")}
+
+    def heading(self) -> str:
+        return f"{100 * self.level:.6g}% confidence regions for {len(self):,} observations in {self.space}"
+
+    def columns(self) -> dict[str, Any]:
+        columns = {}
+        for name, lower, upper in zip(self.space.names, self.lower.T, self.upper.T, strict=True):
+            columns |= {f"{name}_lower": lower, f"{name}_upper": upper}
+        return columns | {"size": self.size, "pieces": self.pieces, "flags": flag_text(**self.flags)}

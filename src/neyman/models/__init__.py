@@ -1,0 +1,1 @@
+"""Models: one file each, behind two small protocols, `log_ratio` and `estimate`."""

@@ -1,0 +1,57 @@
+"""Models that are sums of Gaussians in θ: their maxima, and whether they have more than one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from neyman.data import Array, Blocks
+from neyman.models.base import RatioModel
+from neyman.models.neural import Network
+from neyman.nets.training import History
+from neyman.optimise import descend, over_rows
+
+
+class GaussianSum(RatioModel):
+    network: Network
+    components: int
+
+    @property
+    def _centre_is_maximum(self) -> bool:
+        return False
+
+    @property
+    def history(self) -> History:
+        return self.fitted and self.network.history
+
+    def summarise(self, blocks: Blocks) -> Array:
+        return self.network.summarise(blocks)
+
+    def _components(self, summary: Array) -> tuple[Array, Array]:
+        """Centres (components, n, d) and covariances (components, n, d, d), in the units of θ."""
+        peaks, scale = self.network.critic.head.peaks(summary), self.network.scale
+        centre, root = peaks.centre.transpose(1, 2, 0), peaks.root.transpose(2, 3, 0, 1)
+        factor = (1 / root if root.shape[-1] == 1 else np.linalg.inv(root)) * scale.slope(centre)[
+            ..., None, :
+        ]
+        return scale.invert(centre), np.einsum("...ki,...kj->...ij", factor, factor)
+
+    def best_fit(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+        centres, covariance = self._components(summary)
+        inside = centres.clip(lower, upper)
+        scores = self.score(inside, summary[None])
+        best = scores.argmax(axis=0), np.arange(len(summary))
+        theta, top = inside[best], scores[best]
+        # A single peak is known exactly inside the box, and in one dimension on its edge too.
+        on_edge = (theta.shape[1] > 1) & (theta != centres[best]).any(axis=1)
+        rough = on_edge | (not self._centre_is_maximum)
+        errors = np.sqrt(np.diagonal(covariance[best][rough], axis1=1, axis2=2))
+        theta[rough], least = descend(self._negated(summary[rough]), theta[rough], lower, upper, errors / 4)
+        top[rough] = -least
+        return theta, top
+
+    def is_ambiguous(self, summary: Array) -> Array:
+        if self.components == 1:
+            return np.zeros(len(summary), dtype=bool)
+        space = self.fitted.space
+        centres = self._components(summary)[0].clip(space.lower, space.upper)
+        return over_rows(lambda r: self._has_rival(centres[:, r], summary[r]), len(summary), 6 * len(centres))

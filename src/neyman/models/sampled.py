@@ -1,0 +1,86 @@
+"""A posterior that can only be sampled, such as one from the sbi package."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from neyman.data import Array, Blocks
+from neyman.inputs import as_array
+from neyman.models.base import Model
+from neyman.models.foreign import as_given
+from neyman.pairs import Pairs
+from neyman.progress import progress
+
+_DRAWS_PER_BATCH = 100_000
+
+
+class SampledPosterior(Model):
+    """The mean and covariance of `samples` draws from a trained posterior. It needs no fitting.
+
+    posterior: an sbi posterior, or ``sampler(x, samples, rng)`` that gives (n, samples, d) for (n, k).
+
+    The noise of the draws is part of the statistic, so it is calibrated with it and costs no coverage.
+    """
+
+    least_pairs = 2
+
+    def __init__(self, posterior: Any, *, samples: int = 500, seed: int = 0) -> None:
+        self.posterior, self.samples, self.seed = posterior, samples, seed
+
+    @property
+    def ready(self) -> bool:
+        return True
+
+    def _learn(self, pairs: Pairs) -> None:
+        """Fitting only records the names and the range of the pairs."""
+
+    def sample(self, x: Array, count: int) -> Array:
+        """(n, count, d) draws, the same for the same batch."""
+        rng = np.random.default_rng([self.seed, zlib.crc32(np.ascontiguousarray(x))])
+        if hasattr(self.posterior, "sample_batched"):
+            import torch
+
+            with torch.random.fork_rng(devices=[]), torch.no_grad():
+                torch.manual_seed(int(rng.integers(2**63)))
+                # Rejection can run for ever on an x that the posterior puts outside its prior.
+                direct = (
+                    {"reject_outside_prior": False} if hasattr(self.posterior, "posterior_estimator") else {}
+                )
+                observed = torch.tensor(x, dtype=torch.float32)
+                draws = self.posterior.sample_batched(
+                    (count,), x=observed, show_progress_bars=False, **direct
+                )
+            return as_array(draws, "The posterior's draws").swapaxes(0, 1)
+        if not callable(self.posterior):
+            raise ValueError("posterior must be an sbi posterior, or a function sampler(x, samples, rng).")
+        draws = as_array(self.posterior(x, count, rng), "The sampler's draws")
+        if draws.shape[:2] != (len(x), count):
+            raise ValueError(f"The sampler gave shape {draws.shape}; it must give ({len(x)}, {count}, d).")
+        return draws.reshape(len(x), count, -1).astype(float)
+
+    def summarise(self, blocks: Blocks) -> Array:
+        x = as_given(blocks, self)
+        if len(x) == 0:
+            d = self.sample(np.zeros((1, *x.shape[1:])), 2).shape[2]
+            return np.empty((0, d + d * d))
+        parts, step = [], max(1, _DRAWS_PER_BATCH // self.samples)
+        with progress("Sampling the posterior", len(x)) as advance:
+            for start in range(0, len(x), step):
+                draws = self.sample(x[start : start + step], self.samples)
+                mean = draws.mean(axis=1)
+                centred = draws - mean[:, None]
+                covariance = centred.swapaxes(1, 2) @ centred / (self.samples - 1)
+                parts.append(np.hstack([mean, covariance.reshape(len(mean), -1)]))
+                advance(len(mean))
+        return np.concatenate(parts)
+
+    def log_density(self, theta: Array, x: Array) -> Array:
+        """(n, m) values of an sbi posterior's density at (n, m, d) parameters."""
+        import torch
+
+        at, observed = (torch.tensor(array, dtype=torch.float32) for array in (theta.swapaxes(0, 1), x))
+        values = self.posterior.log_prob_batched(at, observed, norm_posterior=False)
+        return as_array(values, "The posterior's density").T

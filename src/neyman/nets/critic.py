@@ -1,0 +1,54 @@
+"""A network T(x, θ), and its loss on one batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from neyman.nets.encoders import Trunk
+from neyman.nets.layers import MLP
+from neyman.nets.losses import LOSSES
+
+
+class Critic(eqx.Module):
+    trunk: Trunk
+    head: Any
+    slope: MLP | None = None  # D(x): it exists only in training, and is faded to exactly zero
+
+    def summarise(self, packed: dict[str, Any]) -> Any:
+        return self.head.summarise(self.trunk(packed))
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`loss` names a contrast between true and other θ, or is None for plain maximum likelihood."""
+
+    loss: str | None
+    group: int = 1
+    l1: float = 0.0
+
+    def __call__(self, critic: Critic, batch: Any, warm: Any, fade: Any) -> tuple[Any, Any]:
+        """The loss, and the mean surprise. `warm` goes from 1 to 0 as training starts; `fade`, as it ends."""
+        theta, packed = batch
+        features = critic.trunk(packed)
+        summary = critic.head.summarise(features)
+        surprise = jnp.mean(critic.head.surprise(theta, summary))
+        if self.loss is None:
+            return surprise, surprise
+
+        others = jnp.moveaxis(theta.reshape(-1, self.group, theta.shape[1]), 1, 0)[:, :, None]
+        table = critic.head.score(others, summary.reshape(1, -1, self.group, summary.shape[1]))
+        penalty = 0.0
+        if critic.slope is not None:
+            slope = critic.slope(features).reshape(-1, self.group, theta.shape[1])
+            centre = critic.head.peaks(summary).centre[:, 0].T.reshape(slope.shape)
+            table = table + fade * jnp.sum((others - centre) * slope, axis=-1)
+            penalty = self.l1 * jnp.mean(jnp.abs(slope))
+        own = jnp.sum(table * jnp.eye(self.group)[:, None], axis=0)
+        # The density starts the peaks in the right place. A trace of it stays, to steer a likelihood so
+        # sharp that no other θ competes; the prior that it carries is then negligible.
+        contrast = LOSSES[self.loss](own, table)
+        return (1 - 0.9 * warm) * contrast + (warm + 0.002) * surprise + penalty, surprise

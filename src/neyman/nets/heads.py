@@ -1,0 +1,208 @@
+"""Heads turn the features of x into a short summary, and score any θ against that summary.
+
+The summary is computed once for each x, so that scoring many θ costs no further pass of the encoder.
+θ is scaled, (..., d), and summaries are (..., k), with leading axes that broadcast.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from neyman.data import Array
+from neyman.nets.layers import MLP, Dense, activate, constant, logsumexp
+
+_LOG_2PI = float(np.log(2 * np.pi))
+
+
+class Peaks(NamedTuple):
+    """Gaussian components. Small axes come first, so that the long ones are contiguous."""
+
+    height: Any  # (components, ...): the log of the value at the centre
+    centre: Any  # (d, components, ...): B(x)
+    root: Any  # (d, d, components, ...): L(x), with C(x, B) = -L Lᵀ
+
+    def whiten(self, theta: Any) -> Any:
+        """Lᵀ(θ - B), of shape (d, components, ...)."""
+        terms = [self.root[j] * (theta[..., j] - self.centre[j]) for j in range(len(self.centre))]
+        return sum(terms[1:], terms[0])
+
+
+class Head(eqx.Module):
+    def summarise(self, features: Any) -> Any:
+        raise NotImplementedError
+
+    def score(self, theta: Any, summary: Any) -> Any:
+        raise NotImplementedError
+
+    def surprise(self, theta: Any, summary: Any) -> Any:
+        """Minus the log-density of θ under the head's Gaussians, where it has them."""
+        return 0 * summary[..., 0]
+
+
+class GaussianHead(Head):
+    """A sum of Gaussians in θ, each exp(height + ½ (θ - B)ᵀ C (θ - B)).
+
+    With `shaped`, C depends on θ: each whitened residual u becomes v = u exp(m(u)) + bend(u), and the
+    exponent is -½|v|². m and the bend vanish at u = 0 with v'(0) = 1, so B stays the maximum and L Lᵀ the
+    curvature, while the flanks can be skewed, heavy, steep or curved.
+    """
+
+    network: MLP
+    shortcut: Dense
+    regression: Any
+    residual: Any
+    inverse_residual: Any
+    components: int = eqx.field(static=True)
+    shaped: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        features: Array,
+        theta: Array,
+        hidden: tuple[int, ...],
+        components: int,
+        shaped: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        """Start at the least-squares answer, so that even a very sharp likelihood is of order one."""
+        (n, k), d = features.shape, theta.shape[1]
+        self.components, self.shaped = components, shaped
+        design = np.column_stack([features, np.ones(n)]).astype(float)
+        if k < n / 20:
+            ridge = design.T @ design + 1e-6 * n * np.eye(k + 1)
+            regression = np.linalg.solve(ridge, design.T @ theta)
+        else:
+            regression = np.zeros((k + 1, d))
+        errors = theta - design @ regression
+        residual = np.linalg.cholesky(errors.T @ errors / n + 1e-10 * np.eye(d))
+        self.regression, self.residual = regression.astype(np.float32), residual.astype(np.float32)
+        self.inverse_residual = np.linalg.inv(residual).astype(np.float32)
+
+        outputs = 1 + d + d * d + shaped * (2 * d * d + 2 * d)
+        self.network = MLP((k, *hidden, outputs * components), rng)
+        self.shortcut = Dense(k, d, rng, gain=0.0)
+        if components > 1:
+            starts = rng.normal(size=(d, components))
+            starts = (starts - starts.mean(axis=1, keepdims=True)) / starts.std(axis=1, keepdims=True)
+            self.network.layers[-1].bias[components : (1 + d) * components] = 0.6 * starts.ravel()
+
+    def summarise(self, features: Any) -> Any:
+        xp, n, d = features.__array_namespace__(), len(features), len(self.residual)
+        outputs = self.network(features).reshape(n, -1, self.components)
+        weight, shift, root, shape = xp.split(outputs, [1, 1 + d, 1 + d + d * d], axis=1)
+        regression = constant(self.regression)
+        shift = shift + self.shortcut(features)[:, :, None]
+        centre = (features @ regression[:-1] + regression[-1])[:, :, None]
+        centre = centre + xp.sum(constant(self.residual)[:, :, None] * shift[:, None], axis=2)
+
+        root, eye = root.reshape(n, d, d, -1), np.eye(d, dtype=np.float32)[:, :, None]
+        log_diagonal = xp.sum(root * eye, axis=1)
+        root = (root * np.tri(d, k=-1, dtype=np.float32)[:, :, None] + eye) * xp.exp(log_diagonal)[:, None]
+        inverse = constant(self.inverse_residual)
+        root = xp.sum(inverse[:, :, None, None] * root[:, :, None], axis=1)
+        log_volume = xp.sum(log_diagonal, axis=1, keepdims=True) + xp.sum(xp.log(xp.diagonal(inverse)))
+        offset = logsumexp(weight, axis=2)  # the free part of A(x), kept out of the density
+        height = weight - offset[:, :, None] + log_volume
+        parts = [height, centre, root.reshape(n, d * d, -1), xp.tanh(shape / 2)]
+        return xp.concatenate([offset, *(part.reshape(n, -1) for part in parts)], axis=1)
+
+    def _unpack(self, summary: Any) -> tuple[Peaks, Any]:
+        xp, d, lead = summary.__array_namespace__(), len(self.residual), summary.shape[:-1]
+        rows = xp.moveaxis(summary, -1, 0)[1:]
+        rows = rows.reshape(len(rows) // self.components, self.components, *lead)
+        height, centre, root, shape = xp.split(rows, [1, 1 + d, 1 + d + d * d])
+        return Peaks(height[0], centre, root.reshape(d, d, self.components, *lead)), shape
+
+    def peaks(self, summary: Any) -> Peaks:
+        return self._unpack(summary)[0]
+
+    def score(self, theta: Any, summary: Any) -> Any:
+        xp = summary.__array_namespace__()
+        peaks, shape = self._unpack(summary)
+        u = peaks.whiten(theta)
+        v = _reshape_flanks(u, shape) if self.shaped else u
+        return summary[..., 0] + logsumexp(peaks.height - 0.5 * xp.sum(v * v, axis=0), axis=0)
+
+    def surprise(self, theta: Any, summary: Any) -> Any:
+        xp, peaks = summary.__array_namespace__(), self.peaks(summary)
+        u = peaks.whiten(theta)
+        return 0.5 * len(u) * _LOG_2PI - logsumexp(peaks.height - 0.5 * xp.sum(u * u, axis=0), axis=0)
+
+
+def _reshape_flanks(u: Any, shape: Any) -> Any:
+    xp, d = u.__array_namespace__(), len(u)
+    tail, tilt, skew, bend = xp.split(shape, [d, 2 * d, 2 * d + d * d])
+    spread = 1 + u * u / 4
+    side = u / (2 * xp.sqrt(spread))  # from -1 to 1
+    # Far out |v| grows as a positive power of |u|, so no second maximum appears.
+    stretch = 0.5 * xp.log(spread) * (xp.exp(2 * tail + tilt * side) - 1)
+    for j in range(d):
+        stretch = stretch + 2 * skew[j * d : (j + 1) * d] * side[j]
+    v = u * xp.exp(xp.minimum(stretch, 5.0))
+    for j in range(d - 1):  # lower-triangular, so v vanishes only where u does
+        later = (np.arange(d) > j).astype(np.float32).reshape(d, *[1] * (u.ndim - 1))
+        v = v + 2 * later * bend[j * d : (j + 1) * d] * (u[j] * side[j])
+    return v
+
+
+class TalkHead(Head):
+    """The original Gaussian Ansatz: A, B and C as separate ReLU networks, of which C also sees θ."""
+
+    a: MLP
+    b: MLP
+    c: MLP
+
+    def __init__(self, features: int, d: int, hidden: tuple[int, ...], rng: np.random.Generator) -> None:
+        self.a, self.b = (MLP((features, *hidden, n), rng, relu=True) for n in (1, d))
+        self.c = MLP((features + d, *hidden, d * d), rng, relu=True)
+
+    @property
+    def _dimension(self) -> int:
+        return len(self.b.layers[-1].bias)
+
+    def summarise(self, features: Any) -> Any:
+        parts = [self.a(features), self.b(features), features]
+        return features.__array_namespace__().concatenate(parts, axis=-1)
+
+    def peaks(self, summary: Any, theta: Any = None) -> Peaks:
+        xp, d = summary.__array_namespace__(), self._dimension
+        centre, features = summary[..., 1 : 1 + d], summary[..., 1 + d :]
+        theta = centre if theta is None else theta
+        lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
+        inputs = [xp.broadcast_to(part, (*lead, part.shape[-1])) for part in (features, theta)]
+        raw = self.c(xp.concatenate(inputs, axis=-1)).reshape(*lead, d, d)
+        root = xp.where(np.eye(d, dtype=bool), xp.exp(raw.clip(-20, 20)), raw * np.tri(d, dtype=np.float32))
+        root = xp.moveaxis(root, (-2, -1), (0, 1))
+        return Peaks(summary[None, ..., 0], xp.moveaxis(centre, -1, 0)[:, None], root[:, :, None])
+
+    def score(self, theta: Any, summary: Any) -> Any:
+        peaks = self.peaks(summary, theta)
+        return peaks.height[0] - 0.5 * (peaks.whiten(theta)[:, 0] ** 2).sum(axis=0)
+
+    def surprise(self, theta: Any, summary: Any) -> Any:
+        xp, d, peaks = summary.__array_namespace__(), self._dimension, self.peaks(summary)
+        log_volume = sum(xp.log(peaks.root[j, j, 0]) for j in range(d))
+        return 0.5 * (d * _LOG_2PI + (peaks.whiten(theta)[:, 0] ** 2).sum(axis=0)) - log_volume
+
+
+class JointHead(Head):
+    """A free-form network on θ and x together."""
+
+    from_x: MLP
+    from_theta: Dense
+    joint: MLP
+
+    def __init__(self, features: int, d: int, width: int, rng: np.random.Generator) -> None:
+        self.from_x = MLP((features, width, width), rng, last_gain=1.0)
+        self.from_theta = Dense(d, width, rng, gain=2.0)
+        self.joint = MLP((width, width, 1), rng)
+
+    def summarise(self, features: Any) -> Any:
+        return self.from_x(features)
+
+    def score(self, theta: Any, summary: Any) -> Any:
+        hidden = summary.astype(np.float32) + self.from_theta(theta.astype(np.float32))
+        return 4 * self.joint(activate(hidden))[..., 0]

@@ -1,0 +1,171 @@
+"""The one training loop: warm up, train until held-out pairs stop improving, then anneal.
+
+Only a run of steps of fixed shape is compiled, so the number of rows never causes a new compilation, and
+the pairs can stream from disk.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from neyman.data import Array
+from neyman.progress import progress
+from neyman.results import Result
+
+_WARM_STEPS = 128
+_AVERAGING = 0.98
+_ADAM = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99))
+
+# Small networks spend longer in the compiler than in training, and these settings halve that time.
+compiled = partial(jax.jit, compiler_options={"xla_cpu_use_fusion_emitters": False})
+
+
+class Diverged(ValueError):
+    """Training produced no usable model."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class History(Result):
+    """The loss on the training pairs and on held-out pairs, against the number of steps."""
+
+    step: Array
+    training: Array
+    held_out: Array
+    kept_step: int
+
+    def heading(self) -> str:
+        return f"Training ran for {self.step[-1]:,} steps, and kept the network of step {self.kept_step:,}"
+
+    def columns(self) -> dict[str, Any]:
+        return {"step": self.step, "training": self.training, "held_out": self.held_out}
+
+
+@dataclass(frozen=True)
+class Plan:
+    rate: float
+    decay: float  # shrinks the weights, apart from the gradient
+    l2: float  # a penalty on the weights, inside the loss
+    runs_per_round: int  # between two looks at the held-out pairs
+    patience: int  # the fewest steps without a gain before annealing starts
+    max_steps: int
+
+
+class _Layout(NamedTuple):
+    """How one flat vector maps onto a network. With one vector, the optimiser compiles in no time."""
+
+    tree: Any
+    shapes: tuple[tuple[int, ...], ...]
+
+    def unflatten(self, flat: Any) -> Any:
+        cuts = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])[:-1]
+        parts = flat.__array_namespace__().split(flat, cuts)
+        return jax.tree.unflatten(self.tree, [p.reshape(s) for p, s in zip(parts, self.shapes, strict=True)])
+
+
+@partial(compiled, static_argnums=(0, 1, 2))
+def _run(
+    objective: Any, layout: _Layout, static: Any, fixed: Any, state: Any, batches: Any, dials: Any
+) -> Any:
+    integers, decay, l2 = fixed
+
+    def loss(flat: Any, batch: Any, warm: Any, fade: Any) -> Any:
+        rest = jax.tree.unflatten(static[1], static[0])
+        return objective(eqx.combine(layout.unflatten(flat), integers, rest), batch, warm, fade)
+
+    def step(state: Any, inputs: Any) -> Any:
+        flat, average, optimiser = state
+        batch, (rate, warm, fade) = inputs
+        values, gradient = jax.value_and_grad(loss, has_aux=True)(flat, batch, warm, fade)
+        update, optimiser = _ADAM.update(gradient + 2 * l2 * flat, optimiser)
+        flat = flat - rate * (update + decay * flat)
+        return (flat, _AVERAGING * average + (1 - _AVERAGING) * flat, optimiser), jnp.stack(values)
+
+    return jax.lax.scan(step, state, (batches, dials))
+
+
+def train(
+    network: Any,
+    objective: Any,
+    batches: Iterator[Any],
+    held_out: list[Any],
+    plan: Plan,
+    on_round: Callable[[float], None],
+) -> tuple[Any, History, Array]:
+    """The best network, its history, and its loss on each held-out batch.
+
+    `batches` and `held_out` give runs of batches, stacked. `on_round` hears the held-out surprise.
+    """
+    arrays, others = eqx.partition(network, eqx.is_inexact_array)
+    integers, rest = eqx.partition(others, eqx.is_array)
+    named, tree = jax.tree.flatten_with_path(arrays)
+    layout = _Layout(tree, tuple(leaf.shape for _, leaf in named))
+    flat = np.concatenate([np.ravel(leaf) for _, leaf in named], dtype=np.float32)
+    is_weight = [np.full(leaf.size, str(path[-1]) == ".weight", np.float32) for path, leaf in named]
+    mask = np.concatenate(is_weight)
+    leaves, structure = jax.tree.flatten(rest)
+    fixed = jax.device_put((integers, plan.decay * mask, plan.l2 * mask))
+    run = partial(_run, objective, layout, (tuple(leaves), structure), fixed)
+    optimiser = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(_ADAM.init, flat))
+    state, held_out = jax.device_put(((flat, flat, optimiser), held_out))
+
+    length = len(held_out[0][0])
+    round_steps, still = (
+        length * plan.runs_per_round,
+        jax.device_put(tuple(np.zeros((3, length), np.float32))),
+    )
+    log: list[tuple[int, float, float]] = []
+    best: Any = None
+    least = np.inf
+    done, improved, anneal_from, anneal_to = 0, _WARM_STEPS, np.inf, np.inf
+    with progress("Training") as advance:
+        while done < anneal_to:
+            losses = []
+            for _ in range(plan.runs_per_round):
+                steps = done + np.arange(length)
+                fade = ((anneal_to - steps) / (anneal_to - anneal_from)).clip(0) if done >= anneal_from else 1
+                rate = plan.rate * np.minimum((steps + 1) / 32, fade)
+                warm = (2 - 2 * steps / _WARM_STEPS).clip(0, 1)
+                slope = np.broadcast_to(np.clip(2 * fade - 1, 0, 1), length)
+                dials = jax.device_put(tuple(np.float32([rate, warm, slope])))
+                state, values = run(state, next(batches), dials)
+                losses.append(values)
+                done += length
+            averaged = (state[1], *state[1:])
+            values = np.concatenate([run(averaged, batch, still)[1] for batch in held_out])
+            score = float(values[:, 0].mean())
+            log.append((done, float(np.concatenate(losses)[:, 0].mean()), score))
+            if not np.isfinite(log[-1]).all():
+                raise Diverged(
+                    f"Training diverged at step {done:,}: the loss is not finite. "
+                    "Use the default loss, or a lower learning_rate."
+                )
+            on_round(float(values[:, 1].mean()))
+            advance(round_steps)
+
+            if score < least - 1e-3 * min(1, 3 / np.sqrt(plan.runs_per_round)):
+                least, improved = score, max(done, improved)
+            # A later network has seen more and moves less, so it wins unless it is measurably worse.
+            if best is None or score < best[0] + _standard_error(values[:, 0] - best[1]):
+                kept = (done, state[1], values[:, 0])
+                if best is None or score < best[0]:
+                    best = (score, values[:, 0])
+            patience = max(2 * round_steps, plan.patience, 0.3 * done)
+            if anneal_to == np.inf and (done - improved >= patience or done >= plan.max_steps * 2 / 3):
+                anneal_from, anneal_to = done, done + max(done // 2, round_steps)
+
+    step, training, scores = map(np.array, zip(*log, strict=True))
+    trained = eqx.combine(layout.unflatten(np.array(kept[1])), others)
+    return trained, History(step, training, scores, kept[0]), kept[2]
+
+
+def _standard_error(differences: Array) -> float:
+    return float(differences.std() / np.sqrt(len(differences)))

@@ -1,0 +1,73 @@
+"""A simulator with its exact answer, and coverage by brute force."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neyman.data import Array
+from neyman.inputs import as_theta
+from neyman.optimise import over_rows, search
+from neyman.space import Space
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`simulator(theta, rng)` on `space`. `log_likelihood(theta, x)` broadcasts, and omits terms in x alone."""
+
+    space: Space
+    simulator: Callable[[Array, np.random.Generator], Array]
+    log_likelihood: Callable[[Array, Array], Array]
+    interest: tuple[str, ...] | None = None
+
+    def __call__(self, theta: Array, rng: np.random.Generator) -> Array:
+        return self.simulator(theta, rng)
+
+    def sample(self, n: int, seed: int = 0, proposal: Any = None) -> tuple[Array, Array]:
+        rng = np.random.default_rng(seed)
+        theta = self.space.sample(n, rng, proposal)
+        return theta, self.simulator(theta, rng)
+
+    def likelihood_ratio(self, theta: Array, x: Array) -> Array:
+        """The exact statistic, -2 log [L(θ) / max L], with the maximum inside the space."""
+        distinct, same = np.unique(x.reshape(-1, x.shape[-1]), axis=0, return_inverse=True)
+
+        def cost(rows: Array, points: Array) -> Array:
+            return -self.log_likelihood(points, distinct[rows, None])
+
+        least = search(cost, len(distinct), self.space.lower, self.space.upper)[1][same].reshape(x.shape[:-1])
+        return 2 * np.maximum(-self.log_likelihood(theta, x) - least, 0)
+
+    def exact_size(self, x: Array, level: float = 0.9, nodes: int = 200, toys: int = 4_000) -> Array:
+        """The size of each x's region in the exact likelihood-ratio construction, by toys on a grid."""
+        d = len(self.space)
+        grid = self.space.lower + self.space.width * (np.indices([nodes] * d).reshape(d, -1).T + 0.5) / nodes
+        rng = np.random.default_rng(0)
+        critical = np.array(
+            [
+                np.quantile(
+                    self.likelihood_ratio(t, self(np.tile(t, (toys, 1)), rng)), level, method="higher"
+                )
+                for t in grid
+            ]
+        )
+
+        def accepted(rows: Array) -> Array:
+            return np.mean(self.likelihood_ratio(grid[None], x[rows, None]) <= critical + 1e-9, axis=1)
+
+        return over_rows(accepted, len(x), len(grid)) * self.space.width.prod()
+
+
+def brute_force(
+    belt: Any, simulator: Any, theta: Any, level: Any = 0.9, n: int = 10_000, seed: int = 0
+) -> Array:
+    """Coverage at each row of `theta`, from `n` fresh simulations there. Several levels give several columns."""
+    rng, results = np.random.default_rng((seed, 99)), []
+    for point in as_theta(theta)[0]:
+        repeated = np.tile(point, (n, 1))
+        p = belt.pvalue(repeated, simulator(repeated, rng))
+        results.append(np.mean(np.greater.outer(p, 1 - np.asarray(level) + 1e-12), axis=0))
+    return np.array(results)

@@ -1,0 +1,187 @@
+"""Smooth functions of θ, fitted in closed form, with only as much detail as the data support.
+
+A function is a sum of polynomials and Gaussian bumps at several scales, along each axis and in pairs.
+Each scale has its own prior variance, set by the marginal likelihood, so a scale with no signal drops out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from neyman.data import Array
+from neyman.optimise import over_rows
+from neyman.space import along_curve
+
+LINEAR, QUADRATIC, QUARTIC = -1, -2, -3  # other levels count the gaps between bumps
+_TAILS = 2.0  # degrees of freedom of the prior; the fewer, the more one bump may stand out from its scale
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Maps a parameter to [0, 1], stretched where the pairs are dense."""
+
+    knots: Array
+    positions: Array
+
+    @classmethod
+    def of(cls, values: Array, lower: float, upper: float) -> Axis:
+        levels = np.linspace(0, 1, 33)
+        knots = np.concatenate([[lower], np.quantile(values, levels[1:-1]), [upper]])
+        straight = (knots - lower) / (upper - lower)
+        if np.abs(straight - levels).max() < 0.08:
+            return cls(np.array([lower, upper]), np.array([0.0, 1.0]))
+        knots, group = np.unique(knots, return_inverse=True)
+        positions = np.bincount(group, 0.3 * straight + 0.7 * levels) / np.bincount(group)
+        return cls(knots, (positions - positions[0]) / np.ptp(positions))
+
+    def __call__(self, values: Array) -> Array:
+        return np.interp(values, self.knots, self.positions)
+
+    def at(self, positions: Array) -> Array:
+        return np.interp(positions, self.positions, self.knots)
+
+    def columns(self, values: Array, level: int) -> Array:
+        """(m, n) basis functions of one level."""
+        u = self(values)
+        c = 2 * u - 1
+        if level == LINEAR and len(self.knots) > 2:
+            return np.stack([c, 2 * np.interp(values, self.knots[[0, -1]], [0, 1]) - 1])
+        if level == LINEAR:
+            return c[None]
+        if level == QUADRATIC:
+            return (1.5 * c * c - 0.5)[None]
+        if level == QUARTIC:
+            return np.stack([c * (2.5 * c * c - 1.5), (c * c * (35 * c * c - 30) + 3) / 8])
+        return np.exp(-0.7 * np.minimum((u * level - np.arange(level + 1)[:, None]) ** 2, 40))
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    axes: tuple[Axis, ...]
+    terms: tuple[tuple[tuple[int, int], ...], ...]  # each a product of (axis, level)
+
+    @classmethod
+    def of(cls, points: Array, lower: Array, upper: Array, coarse: bool = False) -> Basis:
+        d = points.shape[1]
+        axes = tuple(Axis.of(*parts) for parts in zip(points.T, lower, upper, strict=True))
+        finest = (
+            (32, 16, 16, 8)[min(d, 4) - 1] // (2 if coarse or d > 8 else 1) // (2 if coarse and d > 1 else 1)
+        )
+        levels = [LINEAR, QUADRATIC, QUARTIC] + [level for level in (4, 8, 16, 32) if level <= finest]
+        terms: list[tuple[tuple[int, int], ...]] = [((i, level),) for i in range(d) for level in levels]
+        mixed = [(LINEAR, LINEAR)]
+        if d <= 8:
+            mixed += [(LINEAR, QUADRATIC), (QUADRATIC, LINEAR), (QUADRATIC, QUADRATIC)]
+        mixed += [(level, level) for level in ({2: (4, 8), 3: (4,), 4: (2,)}.get(d + coarse * 2, ()))]
+        terms += [((i, a), (j, b)) for i, j in combinations(range(d), 2) for a, b in mixed]
+        if d == 3 and not coarse:
+            terms.append(((0, 2), (1, 2), (2, 2)))
+        return cls(axes, tuple(terms))
+
+    def _blocks(self, points: Array) -> Iterator[Array]:
+        factors = {key for term in self.terms for key in term}
+        columns = {(i, level): self.axes[i].columns(points[:, i], level) for i, level in factors}
+        yield np.ones((1, len(points)))
+        for term in self.terms:
+            block = columns[term[0]]
+            for key in term[1:]:
+                block = (block[:, None] * columns[key]).reshape(len(block) * len(columns[key]), len(points))
+            yield block
+
+    @property
+    def scales(self) -> Array:
+        """For each basis function, the term that it belongs to. The constant is term 0."""
+        sizes = [len(block) for block in self._blocks(np.zeros((1, len(self.axes))))]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def design(self, points: Array) -> Array:
+        return np.concatenate(list(self._blocks(points))).T
+
+    def predict(self, points: Array, coefficients: Array) -> Array:
+        return over_rows(lambda rows: self.design(points[rows]) @ coefficients, len(points), 32)
+
+    def pruned(self, coefficients: Array) -> tuple[Basis, Array]:
+        """Without the terms that have dropped out."""
+        scales = self.scales
+        alive = np.bincount(scales, np.abs(coefficients).reshape(len(scales), -1).sum(axis=1)) > 0
+        alive[0] = True
+        terms = tuple(term for term, kept in zip(self.terms, alive[1:], strict=True) if kept)
+        return Basis(self.axes, terms), coefficients[alive[scales]]
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    coefficients: Array
+    covariance: Array
+    freedom: float  # the effective number of coefficients
+
+
+class Smoother:
+    """Regression on one set of points, for any number of responses."""
+
+    def __init__(self, basis: Basis, points: Array) -> None:
+        self.scales = basis.scales
+        self.design = over_rows(lambda rows: basis.design(points[rows]).astype(np.float32), len(points), 32)
+
+    def _parts(self) -> Iterator[tuple[slice, Array]]:
+        for start in range(0, len(self.design), 4_096):
+            yield slice(start, start + 4_096), self.design[start : start + 4_096].astype(float)
+
+    def gram(self, precision: Array) -> Array:
+        total = np.zeros((len(self.scales),) * 2)
+        for rows, part in self._parts():
+            part *= np.sqrt(precision[rows, None])
+            total += part.T @ part
+        return total
+
+    def values(self, coefficients: Array) -> Array:
+        return (self.design @ coefficients.astype(np.float32)).astype(float)
+
+    def fit(self, response: Array, precision: Array, gram: Array | None = None, floor: float = 0.0) -> Fit:
+        """`precision` is one over each response's variance. No prior variance falls below `floor`."""
+        gram = self.gram(precision) if gram is None else gram
+        weighted = response * precision
+        moment = sum(weighted[rows] @ part for rows, part in self._parts())
+        size = np.average((response - np.average(response, weights=precision)) ** 2, weights=precision)
+        variance = np.full(len(gram), max(size / 100, floor))
+        for _ in range(16):
+            variance[0] = 1e6 * (size + np.average(response, weights=precision) ** 2) + 1e-12
+            alive = (
+                np.flatnonzero(variance * np.diagonal(gram) > 1e-3)
+                if variance[1:].any()
+                else np.zeros(1, int)
+            )
+            alive = np.union1d(alive, [0])
+            inverse = np.linalg.inv(gram[np.ix_(alive, alive)] + np.diag(1 / variance[alive]))
+            mean, used = np.zeros((2, len(gram)))
+            mean[alive], used[alive] = inverse @ moment[alive], 1 - np.diagonal(inverse) / variance[alive]  # type: ignore[index]
+            variance = np.maximum(prior_variances(mean, used, self.scales), floor)
+        covariance = np.zeros_like(gram)
+        covariance[np.ix_(alive, alive)] = inverse
+        return Fit(mean, covariance, float(used.sum()))
+
+
+def prior_variances(mean: Array, used: Array, scales: Array) -> Array:
+    """MacKay's update, from coefficients and the share of each that the data determine.
+
+    With a leading axis, the problems along it share each scale's typical variance.
+    """
+    square, used = mean * mean, used.clip(0, 1)
+    totals = [np.bincount(scales, part.reshape(-1, len(scales)).sum(axis=0)) for part in (square, used)]
+    typical = (totals[0] / (totals[1] + 0.1))[scales]
+    return (_TAILS * typical + square) / (_TAILS + used)
+
+
+def local_precision(points: Array, weights: Array) -> Array:
+    """Weights rescaled to count as rows. A weight that depends on θ alone then cancels."""
+    if np.ptp(weights) == 0:
+        return np.ones(len(weights))
+    order, precision = along_curve(points), np.empty(len(weights))
+    for rows in np.array_split(order, max(1, len(order) // 500)):
+        local = weights[rows] / weights[rows].max()
+        precision[rows] = local * local.sum() / (local**2).sum()
+    return precision
