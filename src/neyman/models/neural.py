@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from neyman.data import Array, Blocks
+from neyman.data import Array, Block, Blocks, Sets
 from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Reader, build_encoders
 from neyman.nets.groups import Groups
@@ -42,10 +42,13 @@ class Network:
         arrays, rest = eqx.partition(self.critic, eqx.is_array)
         leaves, structure = jax.tree.flatten(rest)
         run = partial(_summarise, (tuple(leaves), structure), jax.device_put(arrays))
-        steps = -(-n // size)
-        padded = np.arange(steps * size) % n
-        packed = {key: reader.pack(blocks[key][padded], steps) for key, reader in self.readers.items()}
-        results = [run(jax.tree.map(lambda array, i=i: array[i], packed)) for i in range(steps)]
+        results = []
+        for start in range(0, n, size):
+            batch = {
+                key: r.pack(_filled(blocks[key][start : start + size], size), 1)
+                for key, r in self.readers.items()
+            }
+            results.append(run(jax.tree.map(lambda array: array[0], batch)))
         return np.concatenate(results, dtype=float)[:n]
 
     def score(self, theta: Array, summary: Array) -> Array:
@@ -55,6 +58,13 @@ class Network:
 @partial(compiled, static_argnums=0)
 def _summarise(static: Any, arrays: Any, packed: Any) -> Any:
     return eqx.combine(arrays, jax.tree.unflatten(static[1], static[0])).summarise(packed)
+
+
+def _filled(block: Block, rows: int) -> Block:
+    """`block` with `rows` rows, so that one compiled shape serves. Empty sets cost nothing to encode."""
+    if isinstance(block, Sets):
+        return replace(block, offsets=np.pad(block.offsets, (0, rows - len(block)), mode="edge"))
+    return block if len(block) == rows else block[np.arange(rows) % len(block)]
 
 
 def _all_tables(critic: Critic) -> bool:
@@ -120,7 +130,7 @@ def train_network(
     drawn = held_groups.mix(ladder, held_runs * per_run)  # type: ignore[arg-type]
     held_out = [pack(held, drawn[i * per_run : (i + 1) * per_run]) for i in range(held_runs)]
     plan = Plan(
-        rate=learning_rate or 1e-2,
+        rate=learning_rate or (1e-2 if _all_tables(critic) else 3e-3),
         decay=0.03 + 300 / len(training) if l2 is None else 0.0,
         l2=l2 or 0.0,
         runs_per_round=int(np.clip(len(training) / rows_per_run / 3, held_runs, 8 * held_runs)),

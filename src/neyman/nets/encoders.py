@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import equinox as eqx
 import numpy as np
 
-from neyman.data import Array, Block, Blocks, Table
-from neyman.scaling import Features
+from neyman.data import Array, Blocks
+from neyman.nets.own import OwnModule
+from neyman.nets.sets import ParticleFlow
+from neyman.nets.tables import TableReader
 from neyman.schema import Part, Schema
 
 
@@ -20,33 +21,19 @@ class Reader(Protocol):
     def pack(self, block: Any, steps: int) -> Any:
         """Split the rows into `steps` equal batches: arrays with `steps` as their first axis."""
 
+    def known(self, block: Any) -> Array:
+        """The leading features, which training does not change. A head starts from a regression on them."""
 
+
+@runtime_checkable
 class Encoder(Protocol):
+    forms: ClassVar[tuple[str, ...]]  # of the parts that it can read
+
     def build(self, sample: Any, part: Part, rng: np.random.Generator) -> tuple[Reader, Any]:
         """A reader, and a module with a `width` that maps one packed batch to (rows, width) features."""
 
 
-@dataclass(frozen=True, eq=False)
-class TableReader:
-    features: Features
-    mean: Array
-    whiten: Array | None
-
-    @classmethod
-    def of(cls, sample: Table, part: Part, periods: Mapping[int, float]) -> TableReader:
-        features = Features.of(sample, part, periods)
-        values = features(sample)
-        mean, whiten = values.mean(axis=0), None
-        if 1 < values.shape[1] <= len(values) / 20:
-            # Differences between correlated columns, such as colours, are otherwise slow to learn.
-            spread, directions = np.linalg.eigh(np.cov(values.T))
-            whiten = ((directions / np.sqrt(spread + 0.03)) @ directions.T).astype(np.float32)
-        return cls(features, mean, whiten)
-
-    def pack(self, block: Table, steps: int) -> Array:
-        values = self.features(block) - self.mean
-        values = values if self.whiten is None else values @ self.whiten
-        return values.reshape(steps, -1, values.shape[1])
+_DEFAULTS: dict[str, Encoder | None] = {"Table": None, "Sets": ParticleFlow(), "Cells": ParticleFlow()}
 
 
 class Trunk(eqx.Module):
@@ -66,21 +53,52 @@ def build_encoders(
     readers: dict[str, Reader] = {}
     modules, known = {}, []
     periods = _periods(periodic, schema)
+    choices = _choose(encoder, schema)
     for key, part in sorted(schema.parts.items()):
-        chosen = _choose(encoder, key, sample[key], schema)
-        if chosen is None:
-            readers[key], modules[key] = TableReader.of(sample[key], part, periods.get(key, {})), None  # type: ignore[arg-type]
-            known.append(readers[key].pack(sample[key], 1)[0])
+        block: Any = sample[key]
+        if (chosen := choices[key]) is None:
+            readers[key], modules[key] = TableReader.of(block, part, periods.get(key, {})), None
+        elif key in periods:
+            raise ValueError(f"periodic= does not reach the encoder of {key!r}. Give it the sine and cosine.")
         else:
-            readers[key], modules[key] = chosen.build(sample[key], part, rng)
-            known.append(np.zeros((len(sample[key]), modules[key].width), dtype=np.float32))
+            readers[key], modules[key] = chosen.build(block, part, rng)
+        fixed = readers[key].known(block)
+        learned = 0 if chosen is None else modules[key].width - fixed.shape[1]
+        known.append(np.pad(fixed, [(0, 0), (0, learned)]))
     return readers, Trunk(modules), np.concatenate(known, axis=1)
 
 
-def _choose(encoder: Any, key: str, block: Block, schema: Schema) -> Encoder | None:
-    if isinstance(block, Table):
-        return None
-    raise ValueError("Ragged sets and cells need an encoder.")
+def _choose(encoder: Any, schema: Schema) -> dict[str, Encoder | None]:
+    """The encoder of each part. A single one serves every part that is not a table, or else the sole part."""
+    forms = {key: part.form for key, part in schema.parts.items()}
+    if not isinstance(encoder, Mapping):
+        ragged = [key for key, form in forms.items() if form != "Table"]
+        if encoder is not None and not ragged and len(forms) > 1:
+            raise ValueError(
+                f"x has the tables {list(forms)}. Say which one to encode: encoder={{name: ...}}."
+            )
+        encoder = dict.fromkeys(ragged or forms, encoder)
+    if unknown := [key for key in encoder if key not in forms]:
+        raise ValueError(f"encoder names {unknown[0]!r}, but the parts of x are {list(forms)}. Use those.")
+    return {key: _resolve(encoder.get(key), key, form) for key, form in forms.items()}
+
+
+def _resolve(encoder: Any, key: str, form: str) -> Encoder | None:
+    if encoder is None:
+        return _DEFAULTS[form]
+    if isinstance(encoder, eqx.Module):
+        return OwnModule(encoder)
+    if isinstance(encoder, type) or not isinstance(encoder, Encoder):
+        raise ValueError(
+            f"{encoder!r} is not an encoder. Give ParticleFlow(), EnergyFlow(), CellNetwork() or an Equinox "
+            "module, or a dict of these by part."
+        )
+    if form not in encoder.forms:
+        raise ValueError(
+            f"{type(encoder).__name__} reads {' or '.join(encoder.forms)}, but {key!r} is {form}. "
+            "Leave encoder= out, or give it as a dict by part."
+        )
+    return encoder
 
 
 def _periods(periodic: Any, schema: Schema) -> dict[str, dict[int, float]]:

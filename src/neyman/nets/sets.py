@@ -1,0 +1,173 @@
+"""Encoders for ragged sets: a network Φ on each element, summed over the set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from neyman.data import Array, Sets, Table, find_columns
+from neyman.nets.layers import MLP, activate
+from neyman.nets.ragged import pack_elements, pooled, sum_by_set
+from neyman.nets.tables import TableReader
+from neyman.scaling import Features
+from neyman.schema import Part
+
+_MOST_CODES = 32  # a column of whole numbers with no more values than this is also read as categories
+_ID_NAMES = ("pid", "pdgid")
+
+
+@dataclass(frozen=True)
+class ParticleFlow:
+    """Σᵢ Φ(elementᵢ), beside the set's size and the sums and means of its columns, in any units.
+
+    sizes: the layers of Φ.
+    pid: False leaves out the column named pid or pdgId.
+    columns: names or positions of the columns to read; by default all.
+    """
+
+    sizes: tuple[int, ...] = (32, 32)
+    pid: bool = True
+    columns: tuple[str | int, ...] | None = None
+    forms: ClassVar[tuple[str, ...]] = ("Sets", "Cells")
+
+    def build(self, sample: Sets, part: Part, rng: np.random.Generator) -> tuple[SetReader, Flow]:
+        columns = find_columns(self.columns or part.columns, part.columns, "the sets")
+        if not self.pid:
+            if not (ids := [i for i, name in enumerate(part.columns) if name.casefold() in _ID_NAMES]):
+                raise ValueError(
+                    f"pid=False, but none of the columns {part.columns} is named pid or pdgId. "
+                    "Choose the ones to read with columns=."
+                )
+            columns = [i for i in columns if i not in ids]
+        values = some_elements(sample)
+        codes = {str(i): seen for i in columns if len(seen := _codes(values[:, i]))}
+        amounts = [i for i in columns if str(i) not in codes and values[:, i].min() >= 0 < values[:, i].max()]
+        return _build(sample, columns, codes, amounts[0] if amounts else None, True, self.sizes, rng)
+
+
+@dataclass(frozen=True)
+class EnergyFlow:
+    """Σᵢ energyᵢ Φ(anglesᵢ), beside Σᵢ energyᵢ. Neither a soft particle nor a collinear split changes it.
+
+    sizes: the layers of Φ.
+    energy, angles: names or positions of columns; by default the first, and the next two.
+    """
+
+    sizes: tuple[int, ...] = (32, 32)
+    energy: str | int = 0
+    angles: tuple[str | int, ...] = (1, 2)
+    forms: ClassVar[tuple[str, ...]] = ("Sets", "Cells")
+
+    def build(self, sample: Sets, part: Part, rng: np.random.Generator) -> tuple[SetReader, Flow]:
+        energy, *angles = find_columns([self.energy, *self.angles], part.columns, "the sets")
+        values = some_elements(sample)[:, energy]
+        if energy in angles or not angles or not values.min() >= 0 < values.max():
+            raise ValueError(
+                "EnergyFlow needs an energy that is never negative, and other columns as angles; it took "
+                f"{part.columns[energy]!r} and {[part.columns[i] for i in angles]}. "
+                "Name them with energy= and angles=."
+            )
+        return _build(sample, angles, {}, energy, False, self.sizes, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class Elements:
+    """Which columns Φ sees, and what multiplies its outputs."""
+
+    columns: Array
+    features: Features
+    codes: dict[str, Array]  # the categories, by column position
+    amount: int | None  # the column that weights a sum, such as pT
+    unit: float  # its mean
+    counted: bool  # whether elements also count equally, which is not infrared and collinear safe
+
+    @property
+    def weightings(self) -> int:
+        return self.counted + (self.amount is not None)
+
+    def __call__(self, values: Array) -> Array:
+        """The weights, and then the inputs of Φ."""
+        values = np.asfortranarray(values)  # NumPy is slow along a short axis
+        weights = [np.ones(len(values))] * self.counted
+        weights += [] if self.amount is None else [values[:, self.amount] / self.unit]
+        categories = [values[:, int(i)] == code for i, seen in self.codes.items() for code in seen]
+        inputs = self.features(Table(values[:, self.columns]))
+        return np.array([*weights, *inputs.T, *categories], dtype=np.float32).T
+
+    def totals(self, sets: Sets) -> Table:
+        if not self.counted:
+            return Table(sum_by_set(sets, sets.values[:, [self.amount]]))
+        sums, sizes = sum_by_set(sets, sets.values[:, self.columns]), sets.sizes[:, None]
+        return Table(np.hstack([sizes, sums, sums / sizes.clip(1)]))
+
+
+@dataclass(frozen=True, eq=False)
+class SetReader:
+    elements: Elements
+    totals: TableReader
+    usual_size: float
+
+    def known(self, block: Sets) -> Array:
+        return self.totals.known(self.elements.totals(block))
+
+    def pack(self, block: Sets, steps: int) -> tuple[Array, Array, Array]:
+        elements, owners = pack_elements(block, self.elements(block.values), steps, self.usual_size)
+        elements[..., : self.elements.weightings] /= self.usual_size  # sums of order one
+        return self.totals.pack(self.elements.totals(block), steps), elements, owners
+
+
+class Flow(eqx.Module):
+    """The totals, and then the sums of Φ. Its outputs take the weightings in turn."""
+
+    phi: MLP
+    weightings: int = eqx.field(static=True)
+    width: int = eqx.field(static=True)
+
+    def __call__(self, packed: Any) -> Any:
+        totals, elements, owners = packed
+        return jnp.concatenate([totals, pooled(self._weighted, elements, owners, len(totals))], axis=1)
+
+    def _weighted(self, tile: Any) -> Any:
+        outputs = activate(self.phi(tile[:, self.weightings :]), relu=True)
+        first = np.arange(outputs.shape[1]) % self.weightings == 0
+        return outputs * jnp.where(first, tile[:, :1], tile[:, self.weightings - 1 : self.weightings])
+
+
+def some_elements(sample: Sets) -> Array:
+    """Enough elements to learn their scales from."""
+    if not len(sample.values):
+        raise ValueError("Every set is empty, so there is nothing to learn from. Leave this part out of x.")
+    count = min(len(sample.values), 50_000)
+    return sample.values[np.random.default_rng(0).choice(len(sample.values), count, replace=False)]
+
+
+def _codes(column: Array) -> Array:
+    seen = np.unique(column)
+    return seen if 1 < len(seen) <= _MOST_CODES and (seen % 1 == 0).all() else seen[:0]
+
+
+def _build(
+    sample: Sets,
+    columns: list[int],
+    codes: dict[str, Array],
+    amount: int | None,
+    counted: bool,
+    sizes: tuple[int, ...],
+    rng: np.random.Generator,
+) -> tuple[SetReader, Flow]:
+    if not len(sizes) or min(sizes) < 1:
+        raise ValueError(f"sizes lists the widths of one or more layers, such as (64, 64); got {sizes}.")
+    values = some_elements(sample)
+    inputs = Table(values[:, columns])
+    unit = 1.0 if amount is None else float(values[:, amount].mean(dtype=float))
+    elements = Elements(
+        np.array(columns), Features.of(inputs, Part.of(inputs), {}), codes, amount, unit, counted
+    )
+    totals = elements.totals(sample)
+    reader = SetReader(elements, TableReader.of(totals, Part.of(totals), {}), float(sample.sizes.mean()))
+    phi = MLP((elements(values[:1]).shape[1] - elements.weightings, *sizes), rng, relu=True, last_gain=1.0)
+    return reader, Flow(phi, elements.weightings, reader.known(sample[:1]).shape[1] + sizes[-1])
