@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neyman.data import Array, Block, Blocks, InMemory, Sets, Source, join
-from neyman.simulation.forms import Forms, common_forms, join_blocks, settle, to_blocks
+from neyman.simulation.forms import Forms, common_forms, drain, settle, to_blocks
 from neyman.simulation.watchdog import Failure, Watched
 
 Simulator = Callable[[Array, np.random.Generator], Any]
@@ -70,7 +70,7 @@ def merge(chunks: Sequence[Chunk]) -> Chunk:
     return Chunk(
         chunks[0].start,
         np.concatenate([chunk.theta for chunk in chunks]),
-        join_blocks([chunk.blocks for chunk in chunks if chunk.blocks], forms),
+        drain([chunk.blocks for chunk in chunks if chunk.blocks], forms),
         forms,
         {row: reason for chunk in chunks for row, reason in chunk.failures.items()},
     )

@@ -47,11 +47,24 @@ def common_forms(first: Forms, second: Forms) -> Forms:
     return common
 
 
-def join_blocks(parts: Sequence[Blocks], forms: Forms) -> Blocks:
-    def widened(block: Block, width: int) -> Block:
-        return block if block.values.size else replace(block, values=block.values.reshape(0, max(width, 1)))
+def drain(parts: Sequence[Blocks], forms: Forms) -> Blocks:
+    """Join `parts` along their rows, leaving them empty."""
+    return {key: _drain([part.pop(key) for part in parts], form.width) for key, form in forms.items()}
 
-    return {key: join([widened(part[key], form.width) for part in parts]) for key, form in forms.items()}
+
+def _drain(blocks: list[Any], width: int) -> Block:
+    """Sets are freed as they are copied, since `join` would need room for all of them twice."""
+    if isinstance(blocks[0], Table):
+        return join(blocks)
+    offsets = offsets_of(np.concatenate([block.sizes for block in blocks]))
+    dtype = np.result_type(*{block.values.dtype for block in blocks})
+    whole = replace(blocks[0], values=np.empty((offsets[-1], max(width, 1)), dtype), offsets=offsets)
+    end = offsets[-1]
+    while blocks:
+        values = blocks.pop().values
+        whole.values[end - len(values) : end] = values.reshape(-1, max(width, 1))
+        end -= len(values)
+    return whole
 
 
 def settle(block: Block, form: Form) -> Block:

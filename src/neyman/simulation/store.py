@@ -13,7 +13,7 @@ import numpy as np
 from neyman.data import Array, Block, Blocks, Cells, Observations, Sets, Table, offsets_of
 from neyman.files.atomic import atomic
 from neyman.simulation.chunks import Chunk, Simulated
-from neyman.simulation.forms import Form, Forms, common_forms, join_blocks
+from neyman.simulation.forms import Form, Forms, common_forms, drain
 from neyman.space import Space
 
 VERSION = 1  # covers the files, and the random streams and chunk edges that fill them
@@ -145,8 +145,7 @@ class _Files:
             }
             for i in [i for i, chosen in enumerate(by_file) if len(chosen)] or [0]
         ]
-        blocks = join_blocks(parts, self.forms)
-        del parts
+        blocks = drain(parts, self.forms)
         return blocks if np.array_equal(rows, wanted) else {key: b[order] for key, b in blocks.items()}
 
 

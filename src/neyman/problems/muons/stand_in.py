@@ -72,8 +72,8 @@ def _losses(energy: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     loss = SOFTEST * np.exp(step * (np.arange(LOSS_BINS) + 0.5))
     v = loss / energy[:, None]
     # Losses in the whole block, for each unit of log energy.
-    saturation = 1 / (1 + (12 / energy[:, None]) ** 0.6)
-    pairs = 2.72 * saturation / (1 + v / 0.0057) ** 2 / (1 + SOFTEST / loss)
+    saturation = 1 / (1 + (5 / energy[:, None]) ** 0.6)
+    pairs = 0.75 * saturation * np.log1p(0.016 / v) / (1 + v / 0.0088) / (1 + 0.025 / loss)
     bremsstrahlung = 0.0105 * (4 / 3 * (1 - v) + v**2)
     delta_rays = 0.107 / loss
     counts = rng.poisson((pairs + bremsstrahlung + delta_rays) * step)
