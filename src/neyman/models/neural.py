@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from neyman.pairs import Pairs
 from neyman.scaling import Scale
 
 _BATCH = 256
+_CONDENSED_BYTES = 1 << 29  # beyond this, rows are condensed afresh for each batch
 _HELD_OUT_SHARES = [1, 1, 1 / 4, 1 / 32]
 
 
@@ -75,6 +76,25 @@ def default_hidden(features: int, d: int) -> tuple[int, ...]:
     return (32, 32) if features + d <= 2 else (64, 64) if features + d <= 12 else (128, 128)
 
 
+def _packer(pairs: Pairs, readers: dict[str, Reader], scale: Scale, length: int) -> Callable[[Array], Any]:
+    """A function from groups of rows to a run of `length` batches."""
+    condensed = {}
+    for key, reader in readers.items():
+        condense = getattr(reader, "condense", None)
+        if condense and len(pairs) * condense(pairs.x[:1].load()[key]).nbytes < _CONDENSED_BYTES:
+            condensed[key] = np.concatenate([condense(blocks[key]) for blocks in pairs.x.chunks()])
+
+    def pack(groups: Array) -> Any:
+        rows = groups.ravel()
+        packed = {key: values[rows].reshape(length, _BATCH, -1) for key, values in condensed.items()}
+        if rest := readers.keys() - condensed.keys():
+            blocks = pairs.x[rows].load()
+            packed |= {key: readers[key].pack(blocks[key], length) for key in rest}
+        return scale(pairs.theta[rows]).astype(np.float32).reshape(length, _BATCH, -1), packed
+
+    return pack
+
+
 def train_network(
     pairs: Pairs,
     build: Any,
@@ -99,12 +119,6 @@ def train_network(
     length = 32 if _all_tables(critic) else 8
     per_run = length * _BATCH // objective.group
 
-    def pack(part: Pairs, groups: Array) -> Any:
-        rows = groups.ravel()
-        blocks = part.x[rows].load()
-        theta = scale(part.theta[rows]).astype(np.float32).reshape(length, _BATCH, -1)
-        return theta, {key: reader.pack(blocks[key], length) for key, reader in readers.items()}
-
     # Only the normalised loss is indifferent to how groups are chosen; the others need random ones.
     free = objective.loss == "dv"
     shares: list[Any] = [1 if free else None]
@@ -117,18 +131,20 @@ def train_network(
             shares[:] = [1] if share > 0.5 else [1, share, share]
 
     def batches() -> Iterator[Any]:
+        pack = _packer(training, readers, scale, length)
         groups = Groups(training.theta, training.weights, objective.group, rng)
         while True:
             drawn = groups.mix(shares, per_run)
             for start in range(0, min(len(drawn) - per_run + 1, 16 * per_run), per_run):
-                yield pack(training, drawn[start : start + per_run])
+                yield pack(drawn[start : start + per_run])
 
     rows_per_run = length * _BATCH
     held_runs = -(-len(held) // rows_per_run)
     held_groups = Groups(held.theta, held.weights, objective.group, held_rng)
     ladder = _HELD_OUT_SHARES if free else [None]
     drawn = held_groups.mix(ladder, held_runs * per_run)  # type: ignore[arg-type]
-    held_out = [pack(held, drawn[i * per_run : (i + 1) * per_run]) for i in range(held_runs)]
+    pack_held = _packer(held, readers, scale, length)
+    held_out = [pack_held(drawn[i * per_run : (i + 1) * per_run]) for i in range(held_runs)]
     plan = Plan(
         rate=learning_rate or (1e-2 if _all_tables(critic) else 3e-3),
         decay=0.03 + 300 / len(training) if l2 is None else 0.0,

@@ -9,6 +9,7 @@ import equinox as eqx
 import numpy as np
 
 from neyman.data import Array, Blocks
+from neyman.nets.cells import CellNetwork
 from neyman.nets.own import OwnModule
 from neyman.nets.sets import ParticleFlow
 from neyman.nets.tables import TableReader
@@ -16,7 +17,11 @@ from neyman.schema import Part, Schema
 
 
 class Reader(Protocol):
-    """The half of an encoder that runs in NumPy: it scales a block and lays it out in fixed shapes."""
+    """The half of an encoder that runs in NumPy: it scales a block and lays it out in fixed shapes.
+
+    A reader that turns each row into a fixed number of values, at some cost, also has ``condense(block)``,
+    which gives them as (n, k). Training then does that once for each row.
+    """
 
     def pack(self, block: Any, steps: int) -> Any:
         """Split the rows into `steps` equal batches: arrays with `steps` as their first axis."""
@@ -33,7 +38,7 @@ class Encoder(Protocol):
         """A reader, and a module with a `width` that maps one packed batch to (rows, width) features."""
 
 
-_DEFAULTS: dict[str, Encoder | None] = {"Table": None, "Sets": ParticleFlow(), "Cells": ParticleFlow()}
+_DEFAULTS: dict[str, Encoder | None] = {"Table": None, "Sets": ParticleFlow(), "Cells": CellNetwork()}
 
 
 class Trunk(eqx.Module):
@@ -51,7 +56,8 @@ def build_encoders(
 ) -> tuple[dict[str, Reader], Trunk, Array]:
     """Readers, the trunk, and the sample's features as far as they are known before training."""
     readers: dict[str, Reader] = {}
-    modules, known = {}, []
+    modules: dict[str, Any] = {}
+    known = []
     periods = _periods(periodic, schema)
     choices = _choose(encoder, schema)
     for key, part in sorted(schema.parts.items()):

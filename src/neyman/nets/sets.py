@@ -100,7 +100,7 @@ class Elements:
 
     def totals(self, sets: Sets) -> Table:
         if not self.counted:
-            return Table(sum_by_set(sets, sets.values[:, [self.amount]]))
+            return Table(sum_by_set(sets, sets.values[:, self.amount, None]))
         sums, sizes = sum_by_set(sets, sets.values[:, self.columns]), sets.sizes[:, None]
         return Table(np.hstack([sizes, sums, sums / sizes.clip(1)]))
 
@@ -145,6 +145,12 @@ def some_elements(sample: Sets) -> Array:
     return sample.values[np.random.default_rng(0).choice(len(sample.values), count, replace=False)]
 
 
+def check_sizes(sizes: Any) -> tuple[int, ...]:
+    if np.ndim(sizes) != 1 or not len(sizes) or min(sizes) < 1:
+        raise ValueError(f"sizes lists the widths of one or more layers, such as (64, 64); got {sizes}.")
+    return tuple(sizes)
+
+
 def _codes(column: Array) -> Array:
     seen = np.unique(column)
     return seen if 1 < len(seen) <= _MOST_CODES and (seen % 1 == 0).all() else seen[:0]
@@ -159,8 +165,6 @@ def _build(
     sizes: tuple[int, ...],
     rng: np.random.Generator,
 ) -> tuple[SetReader, Flow]:
-    if not len(sizes) or min(sizes) < 1:
-        raise ValueError(f"sizes lists the widths of one or more layers, such as (64, 64); got {sizes}.")
     values = some_elements(sample)
     inputs = Table(values[:, columns])
     unit = 1.0 if amount is None else float(values[:, amount].mean(dtype=float))
@@ -169,5 +173,10 @@ def _build(
     )
     totals = elements.totals(sample)
     reader = SetReader(elements, TableReader.of(totals, Part.of(totals), {}), float(sample.sizes.mean()))
-    phi = MLP((elements(values[:1]).shape[1] - elements.weightings, *sizes), rng, relu=True, last_gain=1.0)
+    phi = MLP(
+        (elements(values[:1]).shape[1] - elements.weightings, *check_sizes(sizes)),
+        rng,
+        relu=True,
+        last_gain=1.0,
+    )
     return reader, Flow(phi, elements.weightings, reader.known(sample[:1]).shape[1] + sizes[-1])
