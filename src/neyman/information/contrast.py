@@ -1,0 +1,77 @@
+"""From a critic's scores to each pair's share of the information.
+
+A pair's term is T(θᵢ, xᵢ) - log meanⱼ exp T(θⱼ, xᵢ) over held-out θⱼ, its own included. Whatever the
+critic, the mean of these terms does not exceed the information, and for the true log-ratio it tends to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from neyman.data import Array
+
+Scores = Callable[[Array], Array]  # for some held-out rows, the table [i, j] of T(θⱼ, xᵢ)
+
+_GROUP_SIZES = (256, 1_024, 4_096)
+_RESOLVED = 0.02  # an own share below which a larger group changes nothing
+_SATURATED = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What each held-out pair contributes, and how much of its normalisation is its own θ."""
+
+    values: Array
+    own_share: Array
+    weights: Array
+    critic: str
+
+    @classmethod
+    def joined(cls, folds: Iterable[Terms]) -> Terms:
+        parts = list(folds)
+        fields = zip(*((part.values, part.own_share, part.weights) for part in parts), strict=True)
+        values, own_share, weights = map(np.concatenate, fields)
+        return cls(values, own_share, weights, parts[0].critic)
+
+    @property
+    def crowding(self) -> float:
+        return float(np.average(self.own_share, weights=self.weights))
+
+    @property
+    def saturated(self) -> bool:
+        """Whether so few θ compete with the true one that the information may be far higher."""
+        return self.crowding > _SATURATED
+
+    def beats(self, rival: Terms, errors: float = 1.0) -> bool:
+        """Whether these terms are measurably higher than the rival's, on the rows that both have."""
+        gain, error = mean_and_error(self.values - rival.values[: len(self.values)], self.weights)
+        return gain > errors * error
+
+
+def mean_and_error(values: Array, weights: Array) -> tuple[float, float]:
+    mean = np.average(values, weights=weights)
+    return float(mean), float(np.linalg.norm((values - mean) * weights) / weights.sum())
+
+
+def contrast(scores: Scores, weights: Array, critic: str) -> Terms:
+    """Terms for one fold, from groups that grow until enough θ in them compete."""
+    n = len(weights)
+    for size in _GROUP_SIZES:
+        groups = np.array_split(np.arange(n), -(-n // size))
+        terms = Terms.joined(_within(scores(rows), weights[rows], critic) for rows in groups)
+        if terms.crowding < _RESOLVED or size >= n:
+            break
+    return terms
+
+
+def _within(table: Array, weights: Array, critic: str) -> Terms:
+    prior = weights / weights.sum()
+    table -= table.max(axis=1, keepdims=True)
+    own = table.diagonal().astype(float)
+    mean = np.exp(np.maximum(table, -80, dtype=np.float32)) @ prior.astype(np.float32)
+    own_share = prior * np.exp(own) / mean - prior
+    # A finite group lowers the mean by half the own share, to first order (as in Miller and Madow's entropy).
+    return Terms(own - np.log(mean) + own_share / 2, own_share, weights, critic)

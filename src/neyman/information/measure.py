@@ -1,0 +1,152 @@
+"""The public functions: inputs checked, and terms turned into a value with its error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from neyman.data import Array, Blocks, Observations, Table, join
+from neyman.information.choice import best_terms
+from neyman.information.contrast import mean_and_error
+from neyman.information.sample import Column, Sample, columns_of, normal_scores
+from neyman.inputs import as_table, effective_size
+from neyman.pairs import Dropped, Pairs, as_pairs
+from neyman.results import Information
+
+_NATS_IN = {"nats": 1.0, "bits": float(np.log(2))}
+_LEAST_PAIRS, _MOST_PAIRS = 100, 250_000
+
+
+@dataclass(frozen=True, repr=False)
+class Measured(Information):
+    """Information, with the critic that measured it and the rows that could not be used."""
+
+    critic: str = ""
+    dropped: Dropped = field(default_factory=lambda: Dropped({}))
+    quantity: str = "Mutual information"
+
+    def heading(self) -> str:
+        heading = super().heading().replace(Measured.quantity, self.quantity)
+        return f"{heading}\n{self.dropped}" if self.dropped.total else heading
+
+
+def mutual_information(
+    theta: Any, x: Any, *, given: Any = None, weights: Any = None, unit: str = "nats", seed: int = 0
+) -> Measured:
+    """I(θ; x), or I(θ; x | given), cross-fitted, with its standard error.
+
+    theta: numbers or text, in any number of columns.
+    x: anything that `fit` takes. Only the order of the values in a table's column matters.
+    given: names of columns of x, or values with one row a pair.
+    unit: "nats" or "bits".
+
+    The error is statistical. Dependence that no critic learns from these pairs lowers the value.
+    """
+    found = _measure(theta, x, None, given, weights, unit, seed)
+    quantity = found.quantity if given is None else "Conditional information"
+    return replace(found, value=max(found.value, 0.0), quantity=quantity)
+
+
+def information_gain(
+    theta: Any,
+    x: Any,
+    baseline: Any,
+    *,
+    given: Any = None,
+    weights: Any = None,
+    unit: str = "nats",
+    seed: int = 0,
+) -> Measured:
+    """I(θ; x) - I(θ; baseline), for two representations of the same events, row for row.
+
+    The difference is taken event by event, so the fluctuations that both share are not in its error.
+    """
+    if baseline is None:
+        raise ValueError("Give a baseline to compare x with, or use mutual_information(theta, x).")
+    return replace(_measure(theta, x, baseline, given, weights, unit, seed), quantity="Information gain")
+
+
+def _measure(theta: Any, x: Any, baseline: Any, given: Any, weights: Any, unit: str, seed: int) -> Measured:
+    if unit not in _NATS_IN:
+        raise ValueError(f'unit must be "nats" or "bits"; got {unit!r}.')
+    sample, reference, dropped = _samples(theta, x, baseline, given, weights, np.random.default_rng(seed))
+    terms = best_terms(sample, seed)
+    values = terms.values
+    if reference is not None:
+        if (subtracted := best_terms(reference, seed)).saturated:
+            raise ValueError(
+                f"{'given' if baseline is None else 'The baseline'} already fixes theta more sharply than "
+                f"{len(sample):,} pairs can resolve, so no difference from it can be measured. "
+                "Leave out any column that is a copy of theta, or give more pairs."
+            )
+        values = values - subtracted.values
+    value, error = mean_and_error(values, sample.weights)
+    # Near independence the terms vanish, and what remains is the scatter of the fit itself.
+    floor = np.sqrt(sample.theta.shape[1] * max(sample.x.shape[1], 1) / 2) / effective_size(sample.weights)
+    nats = _NATS_IN[unit]
+    return Measured(
+        value / nats, float(np.hypot(error, floor)) / nats, terms.saturated, unit, terms.critic, dropped
+    )
+
+
+def _samples(
+    theta: Any, x: Any, baseline: Any, given: Any, weights: Any, rng: np.random.Generator
+) -> tuple[Sample, Sample | None, Dropped]:
+    """The usable rows, shuffled: with x and the conditions, and with what is to be subtracted."""
+    if theta is None:
+        raise ValueError("Give both theta and x.")
+    table = as_table(theta, "theta")
+    # Row numbers stand in for θ, which may here be wider than a model's, or hold text.
+    numbers = np.where(np.isfinite(table.values).all(axis=1), np.arange(len(table)), np.nan)
+    pairs = as_pairs(numbers, x, weights=weights, given=given)
+    other = None
+    if baseline is not None:
+        other = as_pairs(numbers, baseline, weights=weights)
+        shared = np.isin(pairs.theta[:, 0], other.theta[:, 0])
+        lost = Dropped({"with NaN or infinity in the baseline": int((~shared).sum())})
+        pairs = replace(pairs[shared], dropped=pairs.dropped + lost)
+        other = other[np.isin(other.theta[:, 0], pairs.theta[:, 0])]
+    pairs = replace(pairs, dropped=Dropped(pairs.dropped.reasons))
+    order = rng.permutation(len(pairs.require(_LEAST_PAIRS, "the information")))[:_MOST_PAIRS]
+    pairs = pairs[order]
+    weights = pairs.weights / pairs.weights.max()
+    scores = normal_scores(columns_of(table[pairs.theta[:, 0].astype(int)]), weights)
+
+    def sample(columns: list[Column], sets: Observations | None) -> Sample:
+        return Sample(scores, normal_scores(columns, weights), sets, weights)
+
+    columns, sets = _parts(pairs)
+    conditions = [columns[place] for place in pairs.conditions]
+    reference = sample(conditions, None) if conditions and other is None else None
+    if other is not None:
+        others, other_sets = _parts(other[order])
+        reference = sample([*others.values(), *conditions], other_sets)
+    return sample(list(columns.values()), sets), reference, pairs.dropped
+
+
+def _parts(pairs: Pairs) -> tuple[dict[tuple[str, int], Column], Observations | None]:
+    """The columns of x's tables by their place, and its other parts, which stay where they are stored."""
+    tables = [key for key, part in pairs.schema.parts.items() if part.form == Table.__name__]
+    chunks = [{key: blocks[key] for key in tables} for blocks in pairs.x.chunks()] if tables else []
+    columns = {
+        (key, i): column
+        for key in tables
+        for i, column in enumerate(columns_of(join([chunk[key] for chunk in chunks])))
+    }
+    rest = tuple(key for key in pairs.schema.parts if key not in tables)
+    return columns, Observations.of(_Only(pairs.x, rest)) if rest else None
+
+
+@dataclass(frozen=True)
+class _Only:
+    x: Observations
+    keys: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Array) -> Blocks:
+        blocks = self.x[rows].load()
+        return {key: blocks[key] for key in self.keys}
