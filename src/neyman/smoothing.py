@@ -16,8 +16,9 @@ from neyman.data import Array
 from neyman.optimise import over_rows
 from neyman.space import along_curve
 
-LINEAR, QUADRATIC, QUARTIC = -1, -2, -3  # other levels count the gaps between bumps
-_TAILS = 2.0  # degrees of freedom of the prior; the fewer, the more one bump may stand out from its scale
+LINEAR, QUADRATIC, QUARTIC, ENDS = -1, -2, -3, -4  # other levels count the gaps between bumps
+_DOUBT = 0.3  # how much evidence a scale needs, beyond what noise often gives, to stay in
+_TAILS = 6.0  # degrees of freedom of the prior; the fewer, the more one bump may stand out from its scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,8 @@ class Axis:
             return (1.5 * c * c - 0.5)[None]
         if level == QUARTIC:
             return np.stack([c * (2.5 * c * c - 1.5), (c * c * (35 * c * c - 30) + 3) / 8])
+        if level == ENDS:
+            return np.exp(-np.minimum(np.stack([u * 40, u * 120, (1 - u) * 40, (1 - u) * 120]), 30))
         return np.exp(-0.7 * np.minimum((u * level - np.arange(level + 1)[:, None]) ** 2, 40))
 
 
@@ -72,6 +75,7 @@ class Basis:
             (32, 16, 16, 8)[min(d, 4) - 1] // (2 if coarse or d > 8 else 1) // (2 if coarse and d > 1 else 1)
         )
         levels = [LINEAR, QUADRATIC, QUARTIC] + [level for level in (4, 8, 16, 32) if level <= finest]
+        levels += [ENDS] if d == 1 and not coarse else []
         terms: list[tuple[tuple[int, int], ...]] = [((i, level),) for i in range(d) for level in levels]
         mixed = [(LINEAR, LINEAR)]
         if d <= 8:
@@ -124,7 +128,7 @@ class Smoother:
     """Regression on one set of points, for any number of responses."""
 
     def __init__(self, basis: Basis, points: Array) -> None:
-        self.scales = basis.scales
+        self.basis, self.scales = basis, basis.scales
         self.design = over_rows(lambda rows: basis.design(points[rows]).astype(np.float32), len(points), 32)
 
     def _parts(self) -> Iterator[tuple[slice, Array]]:
@@ -172,7 +176,7 @@ def prior_variances(mean: Array, used: Array, scales: Array) -> Array:
     """
     square, used = mean * mean, used.clip(0, 1)
     totals = [np.bincount(scales, part.reshape(-1, len(scales)).sum(axis=0)) for part in (square, used)]
-    typical = (totals[0] / (totals[1] + 0.1))[scales]
+    typical = (totals[0] / (totals[1] + _DOUBT * np.sqrt(np.bincount(scales))))[scales]
     return (_TAILS * typical + square) / (_TAILS + used)
 
 

@@ -25,7 +25,8 @@ class Statistic:
     """``statistic(theta, x)``, row by row or broadcasting over leading axes."""
 
     name = "statistic"
-    piles_up = False  # whether it is known to be zero at the best θ inside the space
+    costly = False  # whether each value takes a search
+    piles_up: bool | None = False  # whether it is zero at the best θ inside the space; None if unknown
 
     @property
     def seen(self) -> Seen | None:
@@ -198,6 +199,7 @@ class Function(Statistic):
     function: Callable[..., Any]
     shapes: dict[str, tuple[int, ...]]  # of one row of each part of x
     wants_given: bool = False
+    piles_up = None
 
     def within(self, space: Space, sample: Blocks) -> Statistic:
         tables = tables_of(sample, self.function)
@@ -263,7 +265,11 @@ class Profiled(Statistic):
         return cls(full, space, interest, flat)
 
     @property
-    def piles_up(self) -> bool:  # type: ignore[override]
+    def costly(self) -> bool:  # type: ignore[override]
+        return not self.flat
+
+    @property
+    def piles_up(self) -> bool | None:  # type: ignore[override]
         return self.full.piles_up
 
     def summarise(self, blocks: Blocks) -> Array:

@@ -161,9 +161,7 @@ class Belt:
         return self._one_sided[direction]
 
     def _calibrate_signed(self, statistic: OneSided, pairs: Calibration) -> Null:
-        return learn_null(
-            statistic, replace(pairs, summary=statistic.extend(pairs.summary)), self.seed, signed=True
-        )
+        return learn_null(statistic, replace(pairs, summary=statistic.extend(pairs.summary)), self.seed)
 
     def typical_at(self, value: float, direction: int) -> Array:
         """(5, m, k) summaries of observations at each σ of the band that θ = `value` gives."""

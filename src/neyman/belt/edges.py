@@ -9,20 +9,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtri, ndtr, ndtri
 
 from neyman.data import Array
-from neyman.optimise import search
+from neyman.optimise import derivatives, search
 from neyman.space import Space
 from neyman.statistics import Statistic
 
-_NEAREST = 400  # pairs that measure the resolution at a bound
+_NEAREST = 300  # pairs that measure the resolution at a bound
 _FAR = 9.0  # σ; beyond this a bound has no effect that a belt can resolve
 
 
 @dataclass(frozen=True, eq=False)
 class Edges:
     space: Space
+    unit: float  # of the statistic, in which it is about χ²
     resolution: Array  # (2, d): σ at the lower and upper bound of each parameter
     piles_up: bool
 
@@ -30,26 +31,47 @@ class Edges:
     def of(cls, statistic: Statistic, space: Space, theta: Array, summary: Array) -> Edges:
         count, d = min(_NEAREST, len(theta) // 3), len(space)
         order = np.argsort(theta, axis=0).T
-        rows = np.stack([order[:, :count], order[:, -count:]])
-        best, least = search(statistic.against(summary[rows.ravel()]), rows.size, space.lower, space.upper)
-        own = np.arange(d), slice(None), np.arange(d)
-        best = best.reshape(2, d, count, d)
-        resolution = np.empty((2, d))
-        for side, inward in enumerate((1, -1)):
-            # Errors away from a bound are not cut by it. The small ones also ignore a second branch.
-            for j, errors in enumerate(inward * (best[side][own] - theta[rows[side]][own])):
-                errors = errors[errors > 0]
-                resolution[side, j] = np.quantile(errors, 0.4) / 0.524 if len(errors) else space.width[j]
-        on_bound = ((best == space.lower) | (best == space.upper)).any(axis=-1).ravel()
-        typical = np.quantile(statistic.paired(theta[:2_000], summary[:2_000]), [0.15, 0.9], method="lower")
-        vanishes = (
-            np.quantile(np.abs(least[on_bound]), 0.9) < 0.01 * typical[1] if on_bound.sum() > 4 else False
-        )
-        return cls(space, resolution, statistic.piles_up or bool(vanishes and typical[0] > 0))
+        rows = np.stack([order[:, :count], order[:, -count:]]).ravel()
+        some = slice(None, None, len(theta) // 2_000 + 1)
+        values = np.nan_to_num(statistic.paired(theta[some], summary[some]))
+        least, low, high = np.quantile(values, [0.01, 0.15, 0.9], method="lower")
+        unit = (high - min(least, 0)) / chdtri(d, 0.1)
+        unit = 1.0 if 0.6 < unit < 1.6 or not unit > 0 else float(unit)
+
+        against = statistic.against(summary[rows])
+        step = np.broadcast_to(space.width / 30, (2 * d, d))
+        for _ in range(4):  # the mean curvature across about one σ
+            steps = np.repeat(step, count, axis=0)
+            centre = theta[rows].clip(space.lower + steps, space.upper - steps)
+            each = derivatives(against, np.arange(len(rows)), centre, steps)[1].reshape(2 * d, count, d, d)
+            bend = (each / (2 * unit)).clip(-50, 50).mean(axis=1)
+            along = np.diagonal(bend, axis1=1, axis2=2).clip(0.01)
+            sizes, axes = np.linalg.eigh(bend)
+            sigma = step * np.sqrt((axes**2 / sizes.clip(1e-4)[:, None]).sum(axis=2))
+            step = np.minimum(0.7 * step / np.sqrt(along), space.width / 4)
+        resolution = np.minimum(np.diagonal(sigma.reshape(2, d, d), axis1=1, axis2=2), 3 * space.width)
+
+        piles_up = statistic.piles_up
+        if piles_up is None:
+            best, minima = search(against, len(rows), space.lower, space.upper)
+            held = minima[((best == space.lower) | (best == space.upper)).any(axis=1)]
+            piles_up = bool(len(held) > 4 and low > 0 and np.quantile(np.abs(held), 0.9) < 0.01 * high)
+        return cls(space, unit, resolution, piles_up)
 
     def distances(self, theta: Array) -> Array:
-        """(n, 2, d) distances to the bounds, in σ."""
-        return np.stack([theta - self.space.lower, self.space.upper - theta], axis=1) / self.resolution
+        """(..., 2, d) distances to the bounds, in σ."""
+        return np.stack([theta - self.space.lower, self.space.upper - theta], axis=-2) / self.resolution
+
+    def inset(self, theta: Array) -> Array:
+        """θ kept just off the bounds, on which all the best fits that are held there would tie."""
+        margin = np.minimum(0.02 * self.resolution, 0.01 * self.space.width)
+        return theta.clip(self.space.lower + margin[0], self.space.upper - margin[1])
+
+    def signed_root(self, value: Array, rising: Array, theta: Array) -> Array:
+        """For one parameter: positive where θ is above the best fit, and with the bounds' hold released."""
+        room = self.distances(theta)[..., 0]
+        root = release(np.sqrt(value.clip(0) / self.unit), np.where(rising, room[..., 0], room[..., 1]))
+        return np.where(rising, root, -root)
 
     def unfold(self, root: Array, distances: Array, noise: Array | None = None) -> Array:
         """The root of a likelihood ratio, as the χ₁ variable that is equally rare for a Gaussian.
@@ -58,18 +80,19 @@ class Edges:
         """
         d, capped = distances.shape[2], root.clip(1e-9, _FAR)
         share = (capped * min(1, np.sqrt(1.3 / d)))[:, None, None]
-        reach = np.minimum(distances.clip(1e-12), share)
-        free = (ndtr(-(share**2 + reach**2) / (2 * reach)) / ndtr(-share)).mean(axis=1)
-        if d == 1:
-            tail = free[:, 0] * 2 * ndtr(-capped)
-        else:
-            chances = np.zeros((d + 1, len(root)))  # of each number of free directions
-            chances[0] = 1
-            for share_free in free.T:
-                chances = chances * (1 - share_free) + np.roll(chances, 1, axis=0) * share_free
-            tail = (chances[1:] * _chi_square_tails(d, capped)).sum(axis=0)
+        chances = np.zeros((d + 1, len(root)))  # of each number of directions that no bound holds
+        chances[0] = 1
+        for free in (ndtr(-release(share, distances)) / ndtr(-share)).mean(axis=1).T:
+            chances = chances * (1 - free) + np.roll(chances, 1, axis=0) * free
+        tail = (chances[1:] * _chi_square_tails(d, capped)).sum(axis=0)
         pile = 1 if noise is None else tail + noise * (1 - tail)
         return -ndtri(np.where(root > 1e-9, tail, pile).clip(1e-300, 1) / 2) + (root - _FAR).clip(0)
+
+
+def release(root: Array, distance: Array) -> Array:
+    """How many σ away a Gaussian's best fit would be, were it not held at a bound `distance` σ away."""
+    distance = distance.clip(1e-9)
+    return np.where(root > distance, (root * root + distance * distance) / (2 * distance), root)
 
 
 def _chi_square_tails(d: int, root: Array) -> Array:

@@ -41,15 +41,9 @@ class OneSided(Statistic):
         return np.column_stack([summary, best, least])
 
     def evaluate(self, theta: Array, summary: Array) -> Array:
-        space, (below, above) = self.edges.space, self.edges.resolution[:, 0]
-        # On a bound itself, all best fits that are held there would tie.
-        inset = np.minimum(0.02 * np.array([below, above]), 0.01 * space.width)
-        theta = theta.clip(space.lower + inset[0], space.upper - inset[1])
-        rise = (self.base.evaluate(theta, summary[..., :-2]) - summary[..., -1]).clip(0)
-        beyond = theta[..., 0] > summary[..., -2]
-        reach = np.where(beyond, (theta[..., 0] - space.lower) / below, (space.upper - theta[..., 0]) / above)
-        root = np.where(rise > reach**2, (rise + reach**2) / (2 * reach), np.sqrt(rise))
-        return self.direction * np.where(beyond, root, -root)
+        theta = self.edges.inset(theta)
+        rise = self.base.evaluate(theta, summary[..., :-2]) - summary[..., -1]
+        return self.direction * self.edges.signed_root(rise, theta[..., 0] > summary[..., -2], theta)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

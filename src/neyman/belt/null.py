@@ -14,9 +14,10 @@ from scipy.special import ndtr, ndtri
 from neyman.belt.atoms import Atoms, learn_atoms
 from neyman.belt.continuous import learn_continuous
 from neyman.belt.edges import Edges
+from neyman.belt.reweighting import Reweighted
 from neyman.data import Array
 from neyman.optimise import Batched, over_rows, spread
-from neyman.smoothing import Axis, Basis, local_precision
+from neyman.smoothing import Axis, Basis, Smoother, local_precision
 from neyman.space import Space
 from neyman.statistics import Statistic
 
@@ -211,7 +212,6 @@ def learn_null(
     pairs: Calibration,
     seed: int,
     edges: Edges | None = None,
-    signed: bool = False,
     quantiles: Callable[[Array, Array, Array], Any] | None = None,
 ) -> LearnedNull:
     """`quantiles`, if given, replaces the built-in estimate: it maps (points, t, weights) to a distribution."""
@@ -235,10 +235,16 @@ def learn_null(
             statistic, space, p, pairs.theta, pairs.summary, pairs.conditions, precision
         )
         if (rows := left > 0).any():
-            rng = np.random.default_rng(seed)
-            edges = edges if edges and edges.piles_up else None
+            sides = guess = None
+            if edges and p == 1:
+                sides = _sides(statistic, edges, pairs.theta[rows, :1], pairs.summary[rows])
+                if edges.piles_up and not statistic.costly and atoms is None:
+                    guess = Reweighted.of(
+                        statistic, edges, basis.axes[0], pairs.theta, pairs.summary, pairs.weights
+                    )
+            smoother, rng = Smoother(basis, points[rows]), np.random.default_rng(seed)
             continuous = learn_continuous(
-                basis, points[rows], t[rows], (precision * left)[rows], edges, signed, rng
+                smoother, points[rows], t[rows], (precision * left)[rows], edges, sides, guess, rng
             )
     span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
     nuisances = nuisance_values(space, p, 32 if atoms else 512)
@@ -246,6 +252,15 @@ def learn_null(
     return (
         null if atoms or len(nuisances) == 1 else replace(null, nuisances=_least_favourable(null, points, t))
     )
+
+
+def _sides(statistic: Statistic, edges: Edges, theta: Array, summary: Array) -> tuple[Array, Array]:
+    theta = edges.inset(theta)
+    here, step = (
+        statistic.paired(theta, summary),
+        np.minimum(0.01 * edges.resolution.min(), 0.005 * edges.space.width),
+    )
+    return here, statistic.paired(theta + step, summary) > here
 
 
 def nuisance_values(space: Space, interest: int, count: int) -> Array:
