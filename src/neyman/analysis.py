@@ -6,23 +6,24 @@ import copy
 import html
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from neyman.belt.belt import Belt
-from neyman.belt.calibration import BOUNDS_SHARE, belt_from, check_simulated, extended
+from neyman.belt.calibration import BOUNDS_SHARE, belt_from, check_simulated, extended, parameters_taken
 from neyman.belt.design import on_bounds
 from neyman.belt.toys import ToyBelt, toys
 from neyman.data import Array, Table
 from neyman.diagnostics import Coverage, coverage
-from neyman.files.archive import write_archive
-from neyman.inputs import as_table, check_level
+from neyman.files.archive import save
+from neyman.inputs import check_level
 from neyman.models.base import Model, RatioModel
 from neyman.models.choice import best_ansatz
-from neyman.pairs import Dropped, Pairs, as_pairs, condition_values
+from neyman.models.events import IndependentEvents, Repeated
+from neyman.pairs import Dropped, Pairs, as_pairs, condition_names, condition_values
 from neyman.results import Estimate, Information, draw
 from neyman.simulation import Simulator, open_executor, simulate
 from neyman.space import Space
@@ -36,6 +37,7 @@ from neyman.statistics import (
 )
 
 LEAST_PAIRS = 400
+MOST_PROFILED = 10
 LEVELS = (0.6827, 0.9, 0.95)  # the summary reports these, where the calibration resolves them
 _STATISTICS: dict[str, Callable[..., Statistic]] = {
     f.__name__: f for f in (likelihood_ratio, waldo, bayes_factor, posterior_density)
@@ -68,6 +70,7 @@ class Analysis:
     sizes: dict[str, int]
     dropped: Dropped
     seed: int
+    source: dict[str, Any] = field(default_factory=dict)  # the files and options of `neyman fit`
 
     def estimate(self, x: Any, *, given: Any = None) -> Estimate:
         if self.model is None:
@@ -124,8 +127,41 @@ class Analysis:
             statistic, simulator, self.space, n, interest=self.belt.space.names, seed=seed, executor=executor
         )
 
+    def for_events(
+        self, simulator: Simulator, events: Any, n: int = 20_000, *, seed: int = 0, executor: Any = None
+    ) -> Analysis:
+        """An analysis of observations that each hold `events` independent events: a number, or (least, most).
+
+        This model is kept. `n` such observations are simulated, to calibrate and check at each size.
+        """
+        if (
+            np.shape(events) not in ((), (2,))
+            or not 1 <= np.ravel(events)[0] <= np.ravel(events)[-1] <= 100_000
+        ):
+            raise ValueError(
+                f"events is a number from 1 to 100,000, or a range such as (1, 1000); got {events!r}."
+            )
+        repeated = Repeated(simulator, events)
+        pilot = as_pairs(*simulate(repeated, self.space, 200, seed=(seed, 4)), space=self.space)
+        model = IndependentEvents(self.model).fit_pairs(
+            pilot.of_parameters(_columns_of(self.model, self.belt, self.space))
+        )
+        names = self.belt.space.names
+        return fit(
+            simulator=repeated,
+            space=self.space,
+            n=n,
+            interest=names,
+            model=model,
+            executor=executor,
+            seed=seed,
+        )
+
     def save(self, path: str | Path) -> None:
-        write_archive(self, path)
+        save(self, path)
+
+    def signature(self) -> Array:
+        return self.belt.signature()
 
     def report(self, path: str | Path, **options: Any) -> Path:
         """Write one self-contained HTML file that starts with the verdict."""
@@ -234,8 +270,8 @@ def fit(
             calibration = extended(calibration, simulator, on_bounds(space, extra, rng), (seed, 1), workers)
 
     if trains:
-        # Trained on the parameters of interest alone, the likelihood is already averaged over the nuisances.
-        training = training.of_parameters(wanted)
+        if len(space) > MOST_PROFILED:  # the likelihood is then averaged over the nuisances
+            training = training.of_parameters(wanted)
         if model is None:
             model = best_ansatz(training, encoder=encoder, periodic=periodic, seed=seed)
         else:
@@ -244,19 +280,15 @@ def fit(
     checking = checking.read_as(belt.schema)
     information = None
     if isinstance(model, RatioModel):
-        names = model.fitted.space.names
-        own = (
-            space.index(names)
-            if set(names) <= set(space.names)
-            else wanted
-            if len(names) < len(space)
-            else space.index(space.names)
-        )
-        information = model.information_in(checking.of_parameters(own))
+        information = model.information_in(checking.of_parameters(_columns_of(model, belt, space)))
     sizes = {"train": len(training), "calibrate": len(calibration), "check": len(checking)}
     return Analysis(
         model, belt, _check(model, belt, checking), information, space, sizes, calibration.dropped, seed
     )
+
+
+def _columns_of(model: Model, belt: Belt, space: Space) -> list[int]:
+    return parameters_taken(model.fitted.space.names, space, space.index(belt.space.names))
 
 
 def _shares(pairs: Pairs) -> list[float]:
@@ -285,11 +317,9 @@ def _statistic_maker(statistic: Any, model: Any) -> Callable[[Any], Statistic] |
 def _check(model: Any, belt: Belt, pairs: Pairs) -> Check:
     interest = pairs.theta[:, [pairs.names.index(name) for name in belt.space.names]]
     known = np.concatenate([condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()])
-    labels = [
-        belt.schema.parts[key].columns[i] if belt.schema.parts[key].names else f"{key}[{i}]"
-        for key, i in belt.conditions
-    ]
-    theta = replace(as_table(np.hstack([pairs.theta, known]), "theta"), names=(*pairs.names, *labels))
+    theta = Table(
+        np.hstack([pairs.theta, known]), (*pairs.names, *condition_names(belt.conditions, belt.schema))
+    )
     summary = np.concatenate([belt.statistic.summarise(blocks) for blocks in pairs.x[:2_000].chunks()])
     estimate = model.estimate(pairs.x[:20_000]).of(belt.space.names) if model and model.seen else None
     return Check(theta, pairs.weights, belt.pvalue(interest, pairs.x), summary, estimate)

@@ -107,8 +107,7 @@ class Coverage(Result):
 
     @cached_property
     def _smooth(self) -> tuple[Basis, Fit, float]:
-        lower, upper = self.theta.min(axis=0), self.theta.max(axis=0)
-        basis = Basis.of(self.theta, lower, np.where(upper > lower, upper, 2 * np.abs(lower) + 1))
+        basis = Basis.around(self.theta)
         smoother, precision = Smoother(basis, self.theta), local_precision(self.theta, self.weights)
         share, least = (
             np.full(len(precision), self.mean),
@@ -154,25 +153,27 @@ def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = Non
         raise ValueError(f"Too few pairs: a coverage check needs at least 10, and {len(theta)} were given.")
     weights, tolerance = weights / weights.mean(), min(0.1 * (1 - level), 0.02)
 
-    alarms, strongest = [], np.inf
+    found = []
     for along, index in _partitions(theta):
         hits, count = _counts(index, covered, weights)
         chance = np.where(
             hits < count, betainc((count - hits).clip(1e-9), hits + 1, 1 - level + tolerance), 1
         )
-        alarms.append(chance.min() * (count > 0).sum())
-        if chance.min() <= strongest:
-            cell = np.lexsort((np.where(count > 0, hits / count.clip(1e-9), 2), chance))[0]
-            strongest, axes, rows = chance.min(), along, index == cell
-    alarm = min(alarms) * len(alarms)  # Bonferroni, with an equal share for each partition
-    (hits,), (count,) = _counts(np.zeros(rows.sum(), dtype=int), covered[rows], weights[rows])
+        cell = np.lexsort((np.where(count > 0, hits / count.clip(1e-9), 2), chance))[0]
+        found.append((chance[cell], (count > 0).sum(), along, np.flatnonzero(index == cell)))
+    # Bonferroni, with an equal share of the false alarms for each partition.
+    alarm = len(found) * min(chance * cells for chance, cells, _, _ in found)
+    # Among many small cells one always looks bad, so they are named only when they raise the alarm.
+    named = [f for f in found if alarm < _FALSE_ALARMS or 1 < f[1] <= 10] or found
+    _, _, axes, rows = min(named, key=lambda f: f[0] * f[1])
+    (hits,), (count,) = _counts(np.zeros(len(rows), dtype=int), covered[rows], weights[rows])
     ranges = {names[j]: (float(theta[rows, j].min()), float(theta[rows, j].max())) for j in axes}
     worst = Worst(
         ranges,
         np.median(theta[rows], axis=0),
         float(hits / count),
         float(_error(hits, count)),
-        int(rows.sum()),
+        int(len(rows)),
     )
 
     fifths = [_counts(equal_bins(values, 5)[1], covered, weights) for values in theta.T]

@@ -14,6 +14,7 @@ from neyman.schema import Schema, with_given
 from neyman.space import MAX_PARAMETERS, Space
 
 Conditions = tuple[tuple[str, int], ...]  # where each known condition is: (part of x, column)
+SIZE = -1  # in place of a column: the logarithm of the number of elements in a set
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,16 @@ def as_pairs(
 
 def condition_values(conditions: Conditions, blocks: Any) -> Array:
     rows = len(next(iter(blocks.values())))
-    return np.column_stack([np.empty((rows, 0)), *(blocks[key].values[:, i] for key, i in conditions)])
+    columns = (np.log(blocks[key].sizes) if i == SIZE else blocks[key].values[:, i] for key, i in conditions)
+    return np.column_stack([np.empty((rows, 0)), *columns])
+
+
+def condition_names(conditions: Conditions, schema: Schema) -> list[str]:
+    def name(key: str, i: int) -> str:
+        part = schema.parts[key]
+        return "log(events)" if i == SIZE else part.columns[i] if part.names else f"{key}[{i}]"
+
+    return [name(key, i) for key, i in conditions]
 
 
 def _names_columns(given: Any) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from neyman.data import Array
 from neyman.optimise import over_rows
-from neyman.space import along_curve
+from neyman.space import Space, along_curve
 
 LINEAR, QUADRATIC, QUARTIC, ENDS = -1, -2, -3, -4  # other levels count the gaps between bumps
 _DOUBT = 0.3  # how much evidence a scale needs, beyond what noise often gives, to stay in
@@ -68,8 +68,12 @@ class Basis:
     terms: tuple[tuple[tuple[int, int], ...], ...]  # each a product of (axis, level)
 
     @classmethod
-    def of(cls, points: Array, lower: Array, upper: Array, coarse: bool = False) -> Basis:
-        d = points.shape[1]
+    def around(cls, points: Array, space: Space | None = None, coarse: bool = False) -> Basis:
+        """`space` bounds the first columns; the others span their values."""
+        d, lower, upper = points.shape[1], points.min(axis=0), points.max(axis=0)
+        if space:
+            lower[: len(space)], upper[: len(space)] = space.lower, space.upper
+        upper = np.where(upper > lower, upper, 2 * np.abs(lower) + 1)
         axes = tuple(Axis.of(*parts) for parts in zip(points.T, lower, upper, strict=True))
         finest = (
             (32, 16, 16, 8)[min(d, 4) - 1] // (2 if coarse or d > 8 else 1) // (2 if coarse and d > 1 else 1)

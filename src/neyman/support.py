@@ -23,6 +23,7 @@ class Support:
     whiten: Array
     landmarks: Array
     reach: float
+    examples: Blocks  # a few rows, on which a saved model is checked when it is loaded
 
     @classmethod
     def of(cls, x: Observations) -> Support:
@@ -46,7 +47,7 @@ class Support:
             nearest = np.minimum(nearest, ((points - chosen[-1]) ** 2).sum(axis=1))
         landmarks = np.array(chosen)
         reach = np.quantile(_distance(scaled[:20_000] @ whiten, landmarks), 0.9995)
-        return cls(scale, lower, upper, whiten, landmarks, float(2 * reach + 0.3))
+        return cls(scale, lower, upper, whiten, landmarks, float(2 * reach + 0.3), x.sample(8).load())
 
     def unusual(self, blocks: Blocks) -> Array:
         scaled = np.nan_to_num(self.scale(_describe(blocks))).clip(-1e9, 1e9)

@@ -137,7 +137,7 @@ def learn_atoms(
     np.add.at(table, (np.searchsorted(kept, label), cell), precision * (1 - left))
     table[-1] = np.bincount(cell, precision * left)
     table = table[:-1] if complete else table
-    basis = Basis.of(theta, space.lower, space.upper, coarse=True)
+    basis = Basis.around(theta, space, coarse=True)
     bounds = np.searchsorted(cell[order], np.arange(cells))
     design = np.add.reduceat(basis.design(theta[order]), bounds) / np.bincount(cell)[:, None]
     coefficients, variance = _fit_rates(design, basis.scales, table)

@@ -17,6 +17,7 @@ from neyman.belt.null import Calibration, LearnedNull, Null, learn_null
 from neyman.belt.regions import Regions
 from neyman.data import Array, Blocks
 from neyman.inputs import align, as_table, as_theta, check_level, effective_size
+from neyman.optimise import spread
 from neyman.pairs import Conditions, Dropped, condition_values
 from neyman.progress import progress
 from neyman.results import draw, in_place
@@ -50,7 +51,7 @@ class Belt:
     null: Null
     schema: Schema
     conditions: Conditions
-    support: Support | None
+    support: Support
     pairs: Calibration | None  # None where the null distribution is assumed and not calibrated
     edges: Edges | None
     dropped: Dropped
@@ -62,10 +63,9 @@ class Belt:
         results, start = [], 0
         for usable, blocks in self.schema.usable_chunks(observations):
             rows, start = theta[start : start + len(usable)][usable], start + len(usable)
-            summary, known = self.statistic.summarise(blocks), np.isfinite(rows).all(axis=1)
-            p = self.null.pvalue(
-                rows[known], summary[known], condition_values(self.conditions, blocks)[known]
-            )
+            summary, conditions = self.statistic.summarise(blocks), self._conditions_of(blocks)
+            known = np.isfinite(np.hstack([rows, conditions])).all(axis=1)
+            p = self.null.pvalue(rows[known], summary[known], conditions[known])
             results.append(in_place(in_place(p, known), usable))
         return np.concatenate(results)
 
@@ -134,15 +134,25 @@ class Belt:
     def summarise(self, blocks: Blocks) -> Summarised:
         usable, blocks = self.schema.keep_usable(blocks)
         summary = self.statistic.summarise(blocks)
-        unusual = self.support.unusual(blocks) if self.support else np.zeros(len(summary), dtype=bool)
-        known = condition_values(self.conditions, blocks)
+        unusual = self.support.unusual(blocks)
+        known = self._conditions_of(blocks)
         sound = ~np.isnan(
             self.statistic.paired(
                 np.tile(self.space.lower + 0.382 * self.space.width, (len(summary), 1)), summary
             )
         )
+        sound &= np.isfinite(known).all(axis=1)
         usable[usable] = sound
         return Summarised(usable, in_place(unusual[sound], usable, False), summary[sound], known[sound])
+
+    def _conditions_of(self, blocks: Blocks) -> Array:
+        """NaN for a row whose conditions are missing, or beyond those at which the belt was calibrated."""
+        known = condition_values(self.conditions, blocks)
+        if self.pairs is not None and self.conditions:
+            least, most = self.pairs.conditions.min(axis=0), self.pairs.conditions.max(axis=0)
+            slack = 0.05 * (most - least) + 1e-6 * np.abs(most)
+            known[~((known >= least - slack) & (known <= most + slack)).all(axis=1)] = np.nan
+        return known
 
     def chunks(self, x: Any, given: Any) -> Iterator[Summarised]:
         return map(self.summarise, self.schema.read(x, given).chunks())
@@ -245,6 +255,11 @@ class Belt:
                 return self._scan(count)
             coarse = fine
         return self._scan(counts[-1])
+
+    def signature(self) -> Array:
+        """Answers on a few rows, by which `load` recognises the user's own objects."""
+        points = self.space.lower + self.space.width * spread(5, len(self.space))
+        return self.statistic.evaluate(points[None], self.statistic.summarise(self.support.examples)[:, None])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} of {self.statistic!r} on {self.space}: {self.null}"

@@ -20,7 +20,7 @@ from neyman.pairs import Pairs, as_pairs, condition_values
 from neyman.progress import progress
 from neyman.simulation import Simulator, open_executor, simulate, simulate_at
 from neyman.space import Space
-from neyman.statistics import Profiled, Statistic, as_statistic
+from neyman.statistics import Statistic, as_statistic, profiled
 from neyman.support import Support
 
 LEAST_PAIRS = 100
@@ -118,6 +118,8 @@ def belt_from(
     pairs.require(LEAST_PAIRS, "calibration")
     if statistic.schema:  # the model decides which columns count, and in what order
         pairs = pairs.read_as(statistic.schema)
+    implied = getattr(getattr(statistic, "model", None), "conditions", ())
+    pairs = replace(pairs, conditions=pairs.conditions + implied)
     statistic, calibration, edges = calibration_of(statistic, pairs, space, interest)
     null = learn_null(statistic, calibration, seed, edges, quantiles=quantiles)
     support = Support.of(pairs.x)
@@ -143,10 +145,10 @@ def calibration_of(
     wanted = space.index(space.names if interest is None else interest)
     if not wanted or len(set(wanted)) < len(wanted):
         raise ValueError(f"interest must name one or more different parameters of {space}; got {interest!r}.")
-    taken = _parameters_taken(statistic, space, wanted)
+    taken = parameters_taken(statistic.parameters, space, wanted)
     statistic = statistic.within(space.select(taken), sample)
     if taken != wanted:
-        statistic = Profiled.of(statistic, space.select(taken), [taken.index(i) for i in wanted], sample)
+        statistic = profiled(statistic, space.select(taken), [taken.index(i) for i in wanted], sample)
     _check_filled(pairs, space)
 
     summaries, conditions = [], []
@@ -164,12 +166,15 @@ def calibration_of(
     calibration = Calibration(
         space.select(order), len(wanted), space.names, theta, summary, known, pairs.weights
     )
-    return statistic, calibration, Edges.of(statistic, space.select(wanted), theta[:, : len(wanted)], summary)
+    return (
+        statistic,
+        calibration,
+        Edges.of(statistic, space.select(wanted), theta[:, : len(wanted)], summary, known),
+    )
 
 
-def _parameters_taken(statistic: Statistic, space: Space, wanted: list[int]) -> list[int]:
-    """Which columns of the space the statistic takes: by name, or else all, or else those of interest."""
-    names = statistic.parameters
+def parameters_taken(names: tuple[str, ...] | None, space: Space, wanted: list[int]) -> list[int]:
+    """Which columns of the space a model of `names` takes: by name, or else all, or else those of interest."""
     if names and set(names) <= set(space.names) and set(wanted) <= set(space.index(names)):
         return space.index(names)
     if names is None or len(names) == len(space):

@@ -40,7 +40,7 @@ class OneTail:
     def at(self, points: Array) -> Callable[[Array], Array]:
         score, edges = self.conditional.at(points), self.edges
         guess = self.guess.at(points[:, 0]) if self.guess else np.positive
-        distances = edges.distances(points[:, : len(edges.space)]) if edges else points
+        distances = edges.distances(points) if edges else points
 
         def scored(statistic: Array) -> Array:
             y = (
@@ -61,13 +61,14 @@ class Signing:
     edges: Edges | None
     guess: Reweighted | None
 
-    def at(self, theta: Array) -> Callable[[Array, Array], Array]:
-        guess = self.guess.at(theta[:, 0]) if self.guess else np.positive
+    def at(self, points: Array) -> Callable[[Array, Array], Array]:
+        guess = self.guess.at(points[:, 0]) if self.guess else np.positive
+        distances = self.edges.distances(points) if self.edges else points
 
         def signed(statistic: Array, rising: Array) -> Array:
             if self.edges is None:
                 return np.where(rising, 1, -1) * self.root(statistic).clip(0)
-            return guess(self.edges.signed_root(statistic.clip(max=1e100), rising, theta))
+            return guess(self.edges.signed_root(statistic.clip(max=1e100), rising, distances))
 
         return signed
 
@@ -78,7 +79,7 @@ class TwoTails:
     conditional: Conditional
 
     def at(self, points: Array) -> Callable[[Array], Array]:
-        score, signed = self.conditional.at(points), self.scale.at(points[:, :1])
+        score, signed = self.conditional.at(points), self.scale.at(points)
 
         def scored(statistic: Array) -> Array:
             high, low = (score(signed(statistic, np.array(rising))) for rising in (True, False))
@@ -118,7 +119,7 @@ def learn_continuous(
             following = np.append(distinct[1:], 2 * distinct[-1] - np.median(distinct))[group]
             y = y + tied * noise * (scale(following) - y)
         if pile:
-            y = pile.unfold(y, pile.distances(points[:, :d]), noise)
+            y = pile.unfold(y, pile.distances(points), noise)
         return OneTail(scale, pile, None, Conditional.fit(smoother, y, precision, UPPER_TAIL))
 
     if tied.mean() > 0.02 or not finite.all():
@@ -130,7 +131,7 @@ def learn_continuous(
         fits: list[OneTail | TwoTails] = [one_tail(scale) for scale in (ranks, root)[: 1 if pile else 2]]
     else:
         signing = Signing(root, pile, guess)
-        y = signing.at(pile.inset(points[:, :1]) if pile else points)(*sides)
+        y = signing.at(np.hstack([edges.inset(points[:, :1]), points[:, 1:]]))(*sides)
         fits = [TwoTails(signing, Conditional.fit(smoother, y, precision, BOTH_TAILS))]
         fits += [] if guess else [one_tail(ranks)]
     return (

@@ -24,7 +24,7 @@ def adaptive_draws(belt: Belt, space: Space, n: int, observed: Any, rng: np.rand
     assert belt.pairs is not None
     pairs, count = belt.pairs, max(20_000, 4 * n)
     candidates = np.vstack([pairs.space.sample(count, rng), on_bounds(pairs.space, count // 10, rng)])
-    basis = Basis.of(candidates[:count], pairs.space.lower, pairs.space.upper)
+    basis = Basis.around(candidates[:count], pairs.space)
     gram = Smoother(basis, pairs.theta).gram(np.ones(len(pairs.theta)))
     root = np.linalg.cholesky(np.linalg.inv(gram + 100 * np.eye(len(gram))))  # wiggles of 0.1σ are plausible
     need = (basis.predict(candidates, root) ** 2).sum(axis=1)

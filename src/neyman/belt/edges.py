@@ -13,7 +13,8 @@ from scipy.special import chdtri, ndtr, ndtri
 
 from neyman.data import Array
 from neyman.optimise import derivatives, search
-from neyman.space import Space
+from neyman.smoothing import Basis, Smoother
+from neyman.space import Space, along_curve
 from neyman.statistics import Statistic
 
 _NEAREST = 300  # pairs that measure the resolution at a bound
@@ -26,9 +27,10 @@ class Edges:
     unit: float  # of the statistic, in which it is about χ²
     resolution: Array  # (2, d): σ at the lower and upper bound of each parameter
     piles_up: bool
+    trend: tuple[Basis, Array] | None  # the logarithm of σ's dependence on the known conditions
 
     @classmethod
-    def of(cls, statistic: Statistic, space: Space, theta: Array, summary: Array) -> Edges:
+    def of(cls, statistic: Statistic, space: Space, theta: Array, summary: Array, conditions: Array) -> Edges:
         count, d = min(_NEAREST, len(theta) // 3), len(space)
         order = np.argsort(theta, axis=0).T
         rows = np.stack([order[:, :count], order[:, -count:]]).ravel()
@@ -56,20 +58,32 @@ class Edges:
             best, minima = search(against, len(rows), space.lower, space.upper)
             held = minima[((best == space.lower) | (best == space.upper)).any(axis=1)]
             piles_up = bool(len(held) > 4 and low > 0 and np.quantile(np.abs(held), 0.9) < 0.01 * high)
-        return cls(space, unit, resolution, piles_up)
+        trend = None
+        if piles_up and conditions.shape[1]:
+            steps = np.broadcast_to(step.mean(axis=0), theta[some].shape)
+            centre = theta[some].clip(space.lower + steps, space.upper - steps)
+            bends = derivatives(statistic.against(summary[some]), np.arange(len(centre)), centre, steps)[1]
+            trend = _trend(conditions[some], np.trace(bends, axis1=1, axis2=2), conditions[rows])
+        return cls(space, unit, resolution, piles_up, trend)
 
-    def distances(self, theta: Array) -> Array:
-        """(..., 2, d) distances to the bounds, in σ."""
-        return np.stack([theta - self.space.lower, self.space.upper - theta], axis=-2) / self.resolution
+    def distances(self, points: Array) -> Array:
+        """(..., 2, d) distances to the bounds, in σ. After θ, `points` may go on to end with the conditions."""
+        theta, resolution = points[..., : len(self.space)], self.resolution
+        if self.trend and points.shape[-1] > len(self.space):
+            basis, coefficients = self.trend
+            resolution = (
+                resolution * np.exp(basis.predict(points[:, -len(basis.axes) :], coefficients))[:, None, None]
+            )
+        return np.stack([theta - self.space.lower, self.space.upper - theta], axis=-2) / resolution
 
     def inset(self, theta: Array) -> Array:
         """θ kept just off the bounds, on which all the best fits that are held there would tie."""
-        margin = np.minimum(0.02 * self.resolution, 0.01 * self.space.width)
+        margin = np.minimum((0.002 if self.trend else 0.02) * self.resolution, 0.01 * self.space.width)
         return theta.clip(self.space.lower + margin[0], self.space.upper - margin[1])
 
-    def signed_root(self, value: Array, rising: Array, theta: Array) -> Array:
+    def signed_root(self, value: Array, rising: Array, distances: Array) -> Array:
         """For one parameter: positive where θ is above the best fit, and with the bounds' hold released."""
-        room = self.distances(theta)[..., 0]
+        room = distances[..., 0]
         root = release(np.sqrt(value.clip(0) / self.unit), np.where(rising, room[..., 0], room[..., 1]))
         return np.where(rising, root, -root)
 
@@ -87,6 +101,15 @@ class Edges:
         tail = (chances[1:] * _chi_square_tails(d, capped)).sum(axis=0)
         pile = 1 if noise is None else tail + noise * (1 - tail)
         return -ndtri(np.where(root > 1e-9, tail, pile).clip(1e-300, 1) / 2) + (root - _FAR).clip(0)
+
+
+def _trend(conditions: Array, bends: Array, at_bounds: Array) -> tuple[Basis, Array]:
+    smoother = Smoother(Basis.around(conditions, coarse=True), conditions)
+    logs = np.log(bends.clip(1e-4 * np.abs(bends).mean()))
+    noise = np.var(np.diff(logs[along_curve(conditions)])) / 2 + 1e-4
+    coefficients = -smoother.fit(logs, np.full(len(logs), 1 / noise)).coefficients / 2
+    coefficients[0] += np.log(np.exp(-2 * smoother.basis.predict(at_bounds, coefficients)).mean()) / 2
+    return smoother.basis.pruned(coefficients)
 
 
 def release(root: Array, distance: Array) -> Array:

@@ -43,7 +43,9 @@ class OneSided(Statistic):
     def evaluate(self, theta: Array, summary: Array) -> Array:
         theta = self.edges.inset(theta)
         rise = self.base.evaluate(theta, summary[..., :-2]) - summary[..., -1]
-        return self.direction * self.edges.signed_root(rise, theta[..., 0] > summary[..., -2], theta)
+        return self.direction * self.edges.signed_root(
+            rise, theta[..., 0] > summary[..., -2], self.edges.distances(theta)
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

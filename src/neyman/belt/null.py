@@ -222,9 +222,7 @@ def learn_null(
             f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} calibration pairs. Make it finite."
         )
     points = np.hstack([pairs.theta, pairs.conditions])
-    lower = np.concatenate([space.lower, pairs.conditions.min(axis=0)])
-    upper = np.concatenate([space.upper, pairs.conditions.max(axis=0)])
-    basis = Basis.of(points, lower, np.where(upper > lower, upper, np.abs(lower) * 2 + 1))
+    basis = Basis.around(points, space)
     precision = local_precision(points, pairs.weights)
 
     atoms = continuous = None
@@ -238,7 +236,7 @@ def learn_null(
             sides = guess = None
             if edges and p == 1:
                 sides = _sides(statistic, edges, pairs.theta[rows, :1], pairs.summary[rows])
-                if edges.piles_up and not statistic.costly and atoms is None:
+                if edges.piles_up and not statistic.costly and atoms is None and not edges.trend:
                     guess = Reweighted.of(
                         statistic, edges, basis.axes[0], pairs.theta, pairs.summary, pairs.weights
                     )
@@ -258,7 +256,7 @@ def _sides(statistic: Statistic, edges: Edges, theta: Array, summary: Array) -> 
     theta = edges.inset(theta)
     here, step = (
         statistic.paired(theta, summary),
-        np.minimum(0.01 * edges.resolution.min(), 0.005 * edges.space.width),
+        np.minimum(0.001 * edges.resolution.min(), 0.001 * edges.space.width),
     )
     return here, statistic.paired(theta + step, summary) > here
 

@@ -55,7 +55,7 @@ class Reweighted:
         minima = (rising[1:] & ~rising[:-1] & (values[1:] < 6 * edges.unit)).sum(axis=0)
         signed = bool(np.mean(minima > 1) < 0.02)
         roots = (
-            edges.signed_root(values, rising, nodes[:, None, None])
+            edges.signed_root(values, rising, edges.distances(nodes[:, None, None]))
             if signed
             else np.sqrt(values / edges.unit)
         )

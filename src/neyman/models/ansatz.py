@@ -100,7 +100,7 @@ class GaussianAnsatz(GaussianSum):
         return self.network.score(theta, summary)
 
     def moments(self, summary: Array) -> tuple[Array, Array]:
-        centres, covariance = self._components(summary)
+        centres, covariance = self.peaks(summary)
         if self.components == 1:
             return centres[0], covariance[0]
         space = self.fitted.space

@@ -105,6 +105,10 @@ class Model:
         seen = self.fitted
         return evaluate_pairs(self.summarise, score, seen.schema, seen.space.names, theta, x, given)
 
+    def signature(self) -> Array:
+        """Answers on a few rows, by which `load` recognises the user's own objects."""
+        return self.summarise(self.fitted.support.examples)
+
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 

@@ -62,7 +62,7 @@ class MixturePosterior(GaussianSum):
         return self.log_posterior(theta, summary) - self.fitted.prior.log_density(theta)
 
     def _mixture(self, summary: Array) -> tuple[Array, Array, Array]:
-        centres, covariances = self._components(summary)
+        centres, covariances = self.peaks(summary)
         if self.components == 1:
             return np.ones(centres.shape[:2]), centres, covariances
         weights = self.network.critic.head.peaks(summary).height + np.linalg.slogdet(covariances)[1] / 2

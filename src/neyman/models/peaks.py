@@ -26,7 +26,7 @@ class GaussianSum(RatioModel):
     def summarise(self, blocks: Blocks) -> Array:
         return self.network.summarise(blocks)
 
-    def _components(self, summary: Array) -> tuple[Array, Array]:
+    def peaks(self, summary: Array) -> tuple[Array, Array]:
         """Centres (components, n, d) and covariances (components, n, d, d), in the units of θ."""
         peaks, scale = self.network.critic.head.peaks(summary), self.network.scale
         centre, root = peaks.centre.transpose(1, 2, 0), peaks.root.transpose(2, 3, 0, 1)
@@ -36,7 +36,7 @@ class GaussianSum(RatioModel):
         return scale.invert(centre), np.einsum("...ki,...kj->...ij", factor, factor)
 
     def best_fit(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-        centres, covariance = self._components(summary)
+        centres, covariance = self.peaks(summary)
         inside = centres.clip(lower, upper)
         scores = self.score(inside, summary[None])
         best = scores.argmax(axis=0), np.arange(len(summary))
@@ -53,5 +53,5 @@ class GaussianSum(RatioModel):
         if self.components == 1:
             return np.zeros(len(summary), dtype=bool)
         space = self.fitted.space
-        centres = self._components(summary)[0].clip(space.lower, space.upper)
+        centres = self.peaks(summary)[0].clip(space.lower, space.upper)
         return over_rows(lambda r: self._has_rival(centres[:, r], summary[r]), len(summary), 6 * len(centres))

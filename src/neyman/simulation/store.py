@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neyman.atomic import atomic
 from neyman.data import Array, Block, Blocks, Cells, Observations, Sets, Table, offsets_of
-from neyman.files.atomic import atomic
 from neyman.simulation.chunks import Chunk, Simulated
 from neyman.simulation.forms import Form, Forms, common_forms, drain
 from neyman.space import Space

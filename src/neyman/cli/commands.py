@@ -1,0 +1,237 @@
+"""The commands."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import neyman as ny
+from neyman.atomic import check_output
+from neyman.cli import options as o
+from neyman.cli.options import split
+
+app = Typer(
+    help="Estimates, and confidence sets that cover at every parameter value, from simulations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(ny.__version__)
+        raise Exit
+
+
+@app.callback()
+def common(
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress bars.")] = False,
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    if quiet:
+        ny.show_progress(False)
+
+
+@app.command()
+def demo(output: o.Output = Path("neyman-demo.png"), seed: o.Seed = 0) -> None:
+    """Calibrate jet pT on a table that comes with the package, and plot the result."""
+    from neyman.cli.demo import run_demo
+
+    run_demo(check_output(output), seed)
+
+
+@app.command()
+@o.reads_files
+def fit(
+    sims: o.Sims,
+    output: o.Output,
+    parameters: o.Parameters = None,
+    features: o.Features = None,
+    interest: Annotated[
+        str | None, Option(help="The parameters that regions are for; the rest are nuisances.")
+    ] = None,
+    given: o.Given = None,
+    weights: o.Weights = None,
+    ids: o.Ids = None,
+    space: o.Spaces = None,
+    periodic: Annotated[str | None, Option(help="Features that are angles in radians.")] = None,
+    statistic: Annotated[
+        str, Option(help="likelihood_ratio, waldo, bayes_factor or posterior_density.")
+    ] = "likelihood_ratio",
+    report: o.Report = None,
+    seed: o.Seed = 0,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Train, calibrate and check on simulated pairs, and save the result."""
+    from neyman.cli.tables import read_simulations, space_of
+
+    _check_outputs([output, report], sims)
+    columns = list(dict.fromkeys(split(features) + split(given))) if features else None
+    read = read_simulations(sims, split(parameters), columns, split(ids), weights, reading)
+    analysis = ny.fit(
+        read.theta,
+        read.x,
+        space=space_of(o.parse_space(space), read.theta) if space else read.space,
+        interest=split(interest) or (split(parameters) if read.space else None) or None,
+        given=split(given) or None,
+        weights=read.weights,
+        periodic=split(periodic) or None,
+        statistic=statistic,
+        seed=seed,
+    )
+    source = {
+        "files": [Path(path).name for path in sims],
+        "ids": read.ids,
+        "weights": weights,
+        "missing": reading.get("missing"),
+    }
+    analysis = replace(analysis, source=source)
+    analysis.save(output)
+    print(f"{analysis}\n\nSaved {output}")
+    if report:
+        print(f"Wrote {analysis.report(report)}")
+
+
+@app.command()
+@o.reads_files
+def infer(
+    model: o.ModelFile,
+    observed: Annotated[list[str], Argument(help="Files or patterns of observations.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv, .parquet or .json file. By default, the screen.")
+    ] = None,
+    level: o.Level = 0.9,
+    ids: o.Ids = None,
+    pieces: Annotated[bool, Option("--pieces", help="Add the ends of every piece, as lists.")] = False,
+    upper_limit: Annotated[bool, Option("--upper-limit", help="Add the CLs upper limit at --level.")] = False,
+    lower_limit: Annotated[bool, Option("--lower-limit", help="Add the lower limit at --level.")] = False,
+    significance: Annotated[
+        bool, Option("--significance", help="Add the significance of an excess.")
+    ] = False,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Write an estimate and a confidence interval for each observation, in order."""
+    from neyman.cli.tables import inferred, observed_rows
+    from neyman.files.output import write_table
+    from neyman.progress import progress
+    from neyman.simulation import map_ordered
+
+    _check_outputs([output], [*observed, str(model)])
+    analysis = _load_analysis(model)
+    wanted = {"upper_limit": upper_limit, "lower_limit": lower_limit, "significance": significance}
+    work = partial(inferred, analysis, level, pieces, [name for name, chosen in wanted.items() if chosen])
+    frames = map_ordered(work, observed_rows(analysis, observed, split(ids), reading), scheduler or workers)
+    if output is None:
+        for position, frame in enumerate(frames):
+            print(frame.to_string(index=False, header=position == 0))
+        return
+    with progress("Inferring") as advance:
+        count = write_table((advance(len(frame)) or frame for frame in frames), output)
+    print(f"Wrote {count:,} rows to {output}")
+
+
+@app.command()
+@o.reads_files
+def check(
+    model: o.ModelFile,
+    sims: Annotated[
+        list[str] | None, Argument(help="Pairs that fit has not seen. By default, those that it set aside.")
+    ] = None,
+    level: o.Level = 0.9,
+    weights: o.Weights = None,
+    report: o.Report = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Check the coverage on simulated pairs. Exits with 1 on under-coverage."""
+    from neyman.cli.tables import features_and_options, read_simulations
+
+    _check_outputs([report], [*(sims or ()), str(model)])
+    analysis = _load_analysis(model)
+    if sims:
+        features, options = features_and_options(analysis, reading)
+        weights = weights or analysis.source.get("weights")
+        read = read_simulations(sims, list(analysis.space.names), features, [], weights, options)
+        before = analysis.dropped.total
+        analysis = analysis.checked_on(read.theta, read.x, weights=read.weights)
+        if lost := analysis.dropped.total - before:
+            print(f"Left out {lost:,} rows that are unusable or outside {analysis.space}.")
+    result = analysis.coverage(level)
+    print(result)
+    if report:
+        print(f"Wrote {analysis.report(report)}")
+    raise Exit(0 if result.ok else 1)
+
+
+@app.command()
+@o.reads_files
+def information(
+    sims: o.Sims,
+    parameters: o.Parameters = None,
+    features: o.Features = None,
+    baseline: Annotated[
+        str | None, Option(help="Other features: print how much more --features hold.")
+    ] = None,
+    given: o.Given = None,
+    weights: o.Weights = None,
+    ids: o.Ids = None,
+    bits: Annotated[bool, Option("--bits", help="In bits, not nats.")] = False,
+    seed: o.Seed = 0,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Print the mutual information between the parameters and the features."""
+    from neyman.cli.tables import read_simulations
+
+    def read(columns: str | None, ignored: list[str]) -> Any:
+        return read_simulations(sims, split(parameters), split(columns) or None, ignored, weights, reading)
+
+    pairs = read(features, split(ids) + split(given))
+    known = read(given, []).x if given else None
+    settings = {"given": known, "weights": pairs.weights, "unit": "bits" if bits else "nats", "seed": seed}
+    if baseline:
+        print(ny.information_gain(pairs.theta, pairs.x, read(baseline, []).x, **settings))
+    else:
+        print(ny.mutual_information(pairs.theta, pairs.x, **settings))
+
+
+@app.command()
+def simulate(
+    simulator: Annotated[str, Argument(help="module:function, called as function(theta, rng).")],
+    space: Annotated[list[str], Option(help="Bounds, as in mu=0:20,b=1:9.")],
+    n: Annotated[int, Option("-n", min=1, help="The number of pairs.")],
+    output: o.Output,
+    seed: o.Seed = 0,
+    timeout: Annotated[float | None, Option(help="Seconds after which one row counts as failed.")] = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Run a simulator into a store. Run it again to resume, or with a larger -n to extend."""
+    box, executor = ny.Space(**o.parse_space(space)), scheduler or workers
+    pairs = ny.simulate(
+        o.find_simulator(simulator), box, n, seed=seed, executor=executor, store=output, timeout=timeout
+    )
+    print(f"{output} holds {n:,} pairs, of which {len(pairs.failures):,} failed.")
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[str]) -> None:
+    """Before long work, and never over an input."""
+    from neyman.files.sources import expand
+
+    files = [file for path in inputs if not Path(path).is_dir() for file in expand(path)]
+    targets = [check_output(output, files) for output in outputs if output]
+    if len(set(targets)) < len(targets):
+        raise ValueError("The model and the report have the same name. Give each its own.")
+
+
+def _load_analysis(path: Path) -> Any:
+    if not isinstance(analysis := ny.load(path), ny.Analysis):
+        raise ValueError(f"{path} holds a {type(analysis).__name__}. The command line takes what fit saves.")
+    return analysis

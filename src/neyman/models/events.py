@@ -1,0 +1,116 @@
+"""Many independent events from one θ."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neyman.data import SOLE, Array, Blocks, Sets, Table, offsets_of
+from neyman.inputs import as_table
+from neyman.models.base import RatioModel
+from neyman.optimise import over_rows
+from neyman.pairs import SIZE, Conditions, Pairs, as_pairs
+
+_NODES = {1: 40, 2: 14, 3: 7, 4: 5}  # along each parameter
+
+
+class IndependentEvents(RatioModel):
+    """For observations that are each a set of events: a list of (mᵢ, k) arrays.
+
+    The events' log-ratios under `model` are added, so the prior is not counted mᵢ times. A network's bias
+    does not shrink with mᵢ, so a belt on this model is calibrated at each number of events. The estimate is
+    the precision-weighted mean, (ΣC)⁻¹ ΣC·B, with covariance -(ΣC)⁻¹. An unfitted `model` is trained.
+    """
+
+    conditions: Conditions = ((SOLE, SIZE),)
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def _learn(self, pairs: Pairs) -> None:
+        if not isinstance(self.model, RatioModel):
+            raise ValueError(
+                f"Adding up events needs a likelihood, which {type(self.model).__name__} does not give."
+            )
+        if {key: part.form for key, part in pairs.schema.parts.items()} != {SOLE: "Sets"}:
+            raise ValueError("Give each observation as its events: x is a list of (events, features) arrays.")
+        if self.model.seen is None:
+            sets: Any = pairs.x.load()[SOLE]
+            events = as_pairs(
+                pairs.theta[sets.owners], Table(sets.values, sets.names), weights=pairs.weights[sets.owners]
+            )
+            self.model = copy.copy(self.model).fit(
+                Table(events.theta, pairs.names), events.x, weights=events.weights
+            )
+        if len(self.model.fitted.space) not in _NODES:
+            raise ValueError(f"Events can be added up for at most {max(_NODES)} parameters.")
+
+    def _polynomials(self, theta: Array) -> Array:
+        """(..., K) products of Chebyshev polynomials on the space of the training θ."""
+        space = self.model.fitted.space
+        unit = (2 * (theta - space.lower) / space.width - 1).clip(-1, 1)
+        result = np.ones((*theta.shape[:-1], 1))
+        for j in range(len(space)):
+            terms = np.polynomial.chebyshev.chebvander(unit[..., j], _NODES[len(space)] - 1)
+            result = (result[..., None] * terms[..., None, :]).reshape(
+                *theta.shape[:-1], result.shape[-1] * terms.shape[-1]
+            )
+        return result
+
+    def summarise(self, blocks: Blocks) -> Array:
+        """The estimate, its covariance, and the summed log-ratio as a polynomial."""
+        sets: Any = blocks[SOLE]
+        seen = self.model.fitted
+        d, count = len(seen.space), _NODES[len(seen.space)]
+        if (sets.sizes == 0).any():
+            raise ValueError("An observation has no events. Each needs at least one.")
+        if not len(sets):
+            return np.empty((0, d + d * d + count**d))
+        roots = np.cos(np.pi * (np.indices([count] * d).reshape(d, -1).T + 0.5) / count)
+        nodes = seen.space.lower + seen.space.width * (roots + 1) / 2
+        each = self.model.summarise(seen.schema.conform({SOLE: Table(sets.values, sets.names)}))
+
+        def add(rows: Array) -> Array:
+            start, stop = sets.offsets[rows[0]], sets.offsets[rows[-1] + 1]
+            events = each[start:stop]
+            scores = over_rows(
+                lambda r: self.model.score(nodes[None], events[r, None]), len(events), len(nodes)
+            )
+            centre, covariance = self.model.moments(events)
+            precision = np.linalg.inv(covariance) if d > 1 else 1 / covariance
+            parts = [(precision @ centre[..., None])[..., 0], precision.reshape(len(events), -1), scores]
+            return np.add.reduceat(np.hstack(parts), sets.offsets[rows] - start)
+
+        sums = over_rows(add, len(sets), int(sets.sizes.mean()) * 4)
+        covariance = np.linalg.inv(sums[:, d : d + d * d].reshape(-1, d, d))
+        centre = (covariance @ sums[:, :d, None])[..., 0]
+        coefficients = np.linalg.solve(self._polynomials(nodes), sums[:, d + d * d :].T).T
+        return np.hstack([centre, covariance.reshape(len(sets), -1), coefficients])
+
+    def moments(self, summary: Array) -> tuple[Array, Array]:
+        d = len(self.model.fitted.space)
+        return super().moments(summary[:, : d + d * d])
+
+    def score(self, theta: Array, summary: Array) -> Array:
+        d = theta.shape[-1]
+        return np.einsum("...k,...k->...", self._polynomials(theta), summary[..., d + d * d :])
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """A simulator of whole observations, each of `events` events: a number, or a range (least, most)."""
+
+    simulator: Any
+    events: Any
+
+    def __call__(self, theta: Array, rng: np.random.Generator) -> Sets:
+        least, most = np.broadcast_to(self.events, 2)
+        # Evenly in the logarithm, with extra weight on both ends, where a fit has least support.
+        sizes = np.round(least * (most / least) ** rng.uniform(-0.08, 1.08, len(theta)).clip(0, 1)).astype(
+            int
+        )
+        table = as_table(self.simulator(np.repeat(theta, sizes, axis=0), rng), "Each event")
+        return Sets(table.values, offsets_of(sizes), table.names)

@@ -1,0 +1,143 @@
+"""From a statistic of every parameter to one of the parameters of interest alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from neyman.data import Array, Blocks
+from neyman.models.peaks import GaussianSum
+from neyman.optimise import search
+from neyman.space import Space
+from neyman.statistics.base import Statistic
+from neyman.statistics.builtin import LikelihoodRatio, Waldo
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profiled(Statistic):
+    """A statistic of the parameters of interest alone: the least of `full` over the nuisances."""
+
+    full: Statistic
+    space: Space
+    interest: list[int]
+    flat: bool  # `full` ignores the nuisances
+
+    @property
+    def costly(self) -> bool:  # type: ignore[override]
+        return not self.flat
+
+    @property
+    def piles_up(self) -> bool | None:  # type: ignore[override]
+        return self.full.piles_up
+
+    def summarise(self, blocks: Blocks) -> Array:
+        return self.full.summarise(blocks)
+
+    def evaluate(self, theta: Array, summary: Array) -> Array:
+        others = _others(self.space, self.interest)
+        lower, upper = self.space.lower[others], self.space.upper[others]
+        joined = partial(_joined, positions=self.interest + others)
+        if self.flat:
+            return self.full.evaluate(joined(theta, (lower + upper) / 2), summary)
+        lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
+        theta, summary = (
+            np.broadcast_to(a, (*lead, a.shape[-1])).reshape(-1, 1, a.shape[-1]) for a in (theta, summary)
+        )
+
+        def over_nuisances(rows: Array, points: Array) -> Array:
+            return self.full.evaluate(joined(theta[rows], points), summary[rows])
+
+        return search(over_nuisances, len(theta), lower, upper)[1].reshape(lead)
+
+    def __repr__(self) -> str:
+        return f"{self.full!r}, profiled"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PeakProfile(Statistic):
+    """The profile likelihood ratio of a sum of Gaussians, with the nuisances set by each peak's quadratic.
+
+    A nuisance that the data measure may pass its bounds. Holding it there would make the statistic's
+    distribution depend on it, and covering the worst case would then lengthen every interval.
+    """
+
+    full: LikelihoodRatio
+    space: Space
+    interest: list[int]
+    piles_up = True
+
+    def summarise(self, blocks: Blocks) -> Array:
+        model: Any = self.full.model
+        own, others = model.summarise(blocks), _others(self.space, self.interest)
+        centre, covariance = model.peaks(own)
+        order = self.interest + others
+        centre, covariance, p = centre[..., order], covariance[..., order, :][..., order], len(self.interest)
+        error, width = np.sqrt(np.diagonal(covariance, axis1=2, axis2=3))[..., p:], self.space.width[others]
+        slack = 3 * error * (2 - 3 * error / width).clip(0, 1)
+        slopes = np.linalg.solve(covariance[..., :p, :p], covariance[..., :p, p:])
+        precision = np.linalg.inv(covariance)[..., p:, p:]
+        pulls = precision / np.diagonal(precision, axis1=2, axis2=3)[..., None]
+        parts = [
+            part.reshape(*centre.shape[:2], np.prod(part.shape[2:]))
+            for part in (centre, slack, slopes, pulls)
+        ]
+        summary = np.hstack([own, *np.concatenate(parts, axis=2), np.zeros((len(own), 1))])
+        box = self.space.select(self.interest)
+        summary[:, -1] = -search(
+            lambda r, t: -self._score(t, summary[r, None]), len(own), box.lower, box.upper
+        )[1]
+        return summary
+
+    def _score(self, theta: Array, summary: Array) -> Array:
+        model: Any = self.full.model
+        others = _others(self.space, self.interest)
+        p, q, lead = len(self.interest), len(others), summary.shape[:-1]
+        own, peaks = np.split(summary[..., :-1], [model.network.width], axis=-1)
+        scores = []
+        for peak in np.split(peaks, model.components, axis=-1):
+            centre, free, slack, slopes, pulls = np.split(peak, np.cumsum([p, q, q, p * q]), axis=-1)
+            lower, upper = self.space.lower[others] - slack, self.space.upper[others] + slack
+            free = free + ((theta - centre)[..., None] * slopes.reshape(*lead, p, q)).sum(axis=-2)
+            held = free.clip(lower, upper)
+            for j in list(range(q)) * (2 * (q > 1)):  # the others make up for one that is held
+                pull = (pulls[..., j * q : (j + 1) * q] * (held - free)).sum(axis=-1)
+                held[..., j] = (held[..., j] - pull).clip(lower[..., j], upper[..., j])
+            scores.append(model.score(_joined(theta, held, self.interest + others), own))
+        return np.max(scores, axis=0)
+
+    def evaluate(self, theta: Array, summary: Array) -> Array:
+        return 2 * np.maximum(summary[..., -1] - self._score(theta, summary), 0)
+
+    def __repr__(self) -> str:
+        return f"{self.full!r}, profiled"
+
+
+def profiled(full: Statistic, space: Space, interest: list[int], sample: Blocks) -> Statistic:
+    """`interest` holds positions in `space`, the parameters that `full` takes."""
+    if isinstance(full, Waldo):
+        return replace(full, kept=interest)
+    if (
+        isinstance(full, LikelihoodRatio)
+        and isinstance(full.model, GaussianSum)
+        and len(interest) < len(space)
+    ):
+        return PeakProfile(full, space, interest)
+    summary = full.summarise(sample)[:32, None]
+    points = space.sample(32, np.random.default_rng(0))
+    moved = points[::-1].copy()
+    moved[:, interest] = points[:, interest]
+    flat = np.array_equal(*(full.evaluate(theta[None], summary) for theta in (points, moved)))
+    return Profiled(full, space, interest, flat)
+
+
+def _others(space: Space, interest: list[int]) -> list[int]:
+    return [i for i in range(len(space)) if i not in interest]
+
+
+def _joined(own: Array, nuisances: Array, positions: list[int]) -> Array:
+    lead = np.broadcast_shapes(own.shape[:-1], nuisances.shape[:-1])
+    parts = [np.broadcast_to(part, (*lead, part.shape[-1])) for part in (own, nuisances)]
+    return np.concatenate(parts, axis=-1)[..., np.argsort(positions)]
