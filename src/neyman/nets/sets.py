@@ -22,7 +22,10 @@ _ID_NAMES = ("pid", "pdgid")
 
 @dataclass(frozen=True)
 class ParticleFlow:
-    """Σᵢ Φ(elementᵢ), beside the set's size and the sums and means of its columns, in any units.
+    """Σᵢ Φ(elementᵢ), for columns in any units, beside the set's size.
+
+    The first column that is never negative, such as pT, is an amount: it weights half of Φ's outputs, and its
+    sum and mean are features too. With no such column, the sums and means of all are.
 
     sizes: the layers of Φ.
     pid: False leaves out the column named pid or pdgId.
@@ -99,10 +102,10 @@ class Elements:
         return np.array([*weights, *inputs.T, *categories], dtype=np.float32).T
 
     def totals(self, sets: Sets) -> Table:
-        if not self.counted:
-            return Table(sum_by_set(sets, sets.values[:, self.amount, None]))
-        sums, sizes = sum_by_set(sets, sets.values[:, self.columns]), sets.sizes[:, None]
-        return Table(np.hstack([sizes, sums, sums / sizes.clip(1)]))
+        """Few, since each one that says nothing helps a network to memorise its training sets."""
+        sums = sum_by_set(sets, sets.values[:, self.columns if self.amount is None else [self.amount]])
+        sizes = sets.sizes[:, None]
+        return Table(np.hstack([sizes, sums, sums / sizes.clip(1)]) if self.counted else sums)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +132,9 @@ class Flow(eqx.Module):
 
     def __call__(self, packed: Any) -> Any:
         totals, elements, owners = packed
-        return jnp.concatenate([totals, pooled(self._weighted, elements, owners, len(totals))], axis=1)
+        sums = pooled(self._weighted, elements, owners, len(totals))
+        # A sum has no bound, and one outlying set would overflow the head.
+        return jnp.concatenate([totals, jnp.arcsinh(sums)], axis=1)
 
     def _weighted(self, tile: Any) -> Any:
         outputs = activate(self.phi(tile[:, self.weightings :]), relu=True)
