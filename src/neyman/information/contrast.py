@@ -17,7 +17,7 @@ Scores = Callable[[Array], Array]  # for some held-out rows, the table [i, j] of
 
 _GROUP_SIZES = (256, 1_024, 4_096)
 _RESOLVED = 0.02  # an own share below which a larger group changes nothing
-_SATURATED = 0.15
+_LEAST_RATIO = -10.0  # added to every critic's ratio, as a log, so that one outlier cannot sink the mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +37,13 @@ class Terms:
         return cls(values, own_share, weights, parts[0].critic)
 
     @property
-    def crowding(self) -> float:
-        return float(np.average(self.own_share, weights=self.weights))
+    def mean(self) -> float:
+        return float(np.average(self.values, weights=self.weights))
 
     @property
-    def saturated(self) -> bool:
-        """Whether so few θ compete with the true one that the information may be far higher."""
-        return self.crowding > _SATURATED
+    def crowding(self) -> float:
+        """From 0, where many other θ compete with the true one, to 1, where none does."""
+        return float(np.average(self.own_share, weights=self.weights))
 
     def beats(self, rival: Terms, errors: float = 1.0) -> bool:
         """Whether these terms are measurably higher than the rival's, on the rows that both have."""
@@ -74,4 +74,4 @@ def _within(table: Array, weights: Array, critic: str) -> Terms:
     mean = np.exp(np.maximum(table, -80, dtype=np.float32)) @ prior.astype(np.float32)
     own_share = prior * np.exp(own) / mean - prior
     # A finite group lowers the mean by half the own share, to first order (as in Miller and Madow's entropy).
-    return Terms(own - np.log(mean) + own_share / 2, own_share, weights, critic)
+    return Terms(np.logaddexp(own - np.log(mean), _LEAST_RATIO) + own_share / 2, own_share, weights, critic)

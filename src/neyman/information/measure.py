@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from neyman.data import Array, Blocks, Observations, Table, join
-from neyman.information.choice import best_terms
+from neyman.information.choice import choose
 from neyman.information.contrast import mean_and_error
 from neyman.information.sample import Column, Sample, columns_of, normal_scores
-from neyman.inputs import as_table, effective_size
+from neyman.inputs import as_observations, as_table, check_lengths, effective_size
 from neyman.pairs import Dropped, Pairs, as_pairs
 from neyman.results import Information
+from neyman.schema import Part
 
 _NATS_IN = {"nats": 1.0, "bits": float(np.log(2))}
 _LEAST_PAIRS, _MOST_PAIRS = 100, 250_000
@@ -72,22 +74,28 @@ def _measure(theta: Any, x: Any, baseline: Any, given: Any, weights: Any, unit: 
     if unit not in _NATS_IN:
         raise ValueError(f'unit must be "nats" or "bits"; got {unit!r}.')
     sample, reference, dropped = _samples(theta, x, baseline, given, weights, np.random.default_rng(seed))
-    terms = best_terms(sample, seed)
-    values = terms.values
+    best = choose(sample, seed)
+    values, capped = best.terms.values, best.saturated or best.rising
     if reference is not None:
-        if (subtracted := best_terms(reference, seed)).saturated:
+        subtracted, what = choose(reference, seed), "given" if baseline is None else "the baseline"
+        if subtracted.saturated or (subtracted.rising and subtracted.terms.mean > np.log(len(sample)) / 2):
             raise ValueError(
-                f"{'given' if baseline is None else 'The baseline'} already fixes theta more sharply than "
-                f"{len(sample):,} pairs can resolve, so no difference from it can be measured. "
-                "Leave out any column that is a copy of theta, or give more pairs."
+                f"Alone, {what} fixes theta more sharply than {len(sample):,} pairs can resolve, so no "
+                "difference from it can be measured. Leave out any copy of theta, or give more pairs."
             )
-        values = values - subtracted.values
+        if subtracted.rising:
+            warnings.warn(
+                f"The information in {what} is still rising with the number of pairs, so this difference "
+                "can be off by more than its error, either way. Give more pairs, or fewer columns.",
+                stacklevel=3,
+            )
+        values, capped = values - subtracted.terms.values, capped and not subtracted.rising
     value, error = mean_and_error(values, sample.weights)
     # Near independence the terms vanish, and what remains is the scatter of the fit itself.
     floor = np.sqrt(sample.theta.shape[1] * max(sample.x.shape[1], 1) / 2) / effective_size(sample.weights)
     nats = _NATS_IN[unit]
     return Measured(
-        value / nats, float(np.hypot(error, floor)) / nats, terms.saturated, unit, terms.critic, dropped
+        value / nats, float(np.hypot(error, floor)) / nats, capped, unit, best.terms.critic, dropped
     )
 
 
@@ -98,11 +106,13 @@ def _samples(
     if theta is None:
         raise ValueError("Give both theta and x.")
     table = as_table(theta, "theta")
+    Part.of(table)  # refuses text that identifies rows
     # Row numbers stand in for θ, which may here be wider than a model's, or hold text.
     numbers = np.where(np.isfinite(table.values).all(axis=1), np.arange(len(table)), np.nan)
     pairs = as_pairs(numbers, x, weights=weights, given=given)
     other = None
     if baseline is not None:
+        check_lengths(theta=table, baseline=(baseline := as_observations(baseline)))
         other = as_pairs(numbers, baseline, weights=weights)
         shared = np.isin(pairs.theta[:, 0], other.theta[:, 0])
         lost = Dropped({"with NaN or infinity in the baseline": int((~shared).sum())})

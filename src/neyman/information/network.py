@@ -1,8 +1,9 @@
 """A critic that learns: both sides are embedded, starting from the canonical axes of the Gaussian copula.
 
-T(θ, x) = log Σₖ exp(hₖ(x) - ½ |(u(θ) - μₖ(x)) / σₖ(x)|²) + ½ |u(θ)|² + b(θ)
+T(θ, x) = b(θ) + log Σₖ exp(hₖ(x) - ((1 + qₖ)^pₖ - 1) / pₖ),   qₖ = ½ |(u(θ) - μₖ(x)) / σₖ(x)|²
 
-Each exponent is a product of a vector from θ and one from x, so that a table costs one matrix product.
+The power p(x) runs from heavy tails, through the Gaussian at 1, to hard edges. q is a product of a vector
+from θ and one from x, so that a whole table costs one matrix product.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ from neyman.schema import Schema
 
 _BATCH, _GROUP = 256, 32
 _WIDTH, _AXES, _COMPONENTS = 48, 8, 2
-_RATE, _DECAY, _LASSO, _PATIENCE = 1e-2, 0.1, 0.1, 192
+_WAVES = (1, 2, 4, 8)
 
 
 class Embedding(eqx.Module):
@@ -50,30 +51,45 @@ class Embedding(eqx.Module):
         self.start_theta = _padded(start.of_theta[:, : max(len(start.correlation), d * (d <= axes))], d, axes)
         self.start_x = _padded(start.of_x, k, axes) * correlation
         self.width = np.sqrt((1 - correlation**2).clip(1e-4))
+        d, k = (_expand(np.ones((1, i))).shape[1] for i in (d, k))
         self.of_theta = MLP((d, _WIDTH, _WIDTH, axes + 1), rng, last_gain=0.5)
-        self.of_x = MLP((k, _WIDTH, _WIDTH, _COMPONENTS * (2 * axes + 1)), rng, last_gain=0.2)
+        self.of_x = MLP((k, _WIDTH, _WIDTH, _COMPONENTS * (2 * axes + 2)), rng, last_gain=0.2)
         self.linear_theta, self.linear_x = Dense(d, axes, rng, gain=0.0), Dense(k, axes, rng, gain=0.0)
 
     def embed_theta(self, theta: Any) -> Any:
-        """(n, 2 axes + 2): u, u², a term in θ alone, and 1."""
-        xp, outputs = theta.__array_namespace__(), self.of_theta(theta)
-        shift = outputs[:, 1:] + self.linear_theta(theta)
+        """(n, 2 axes + 2): u, u², 1, and the term in θ alone."""
+        xp, inputs = theta.__array_namespace__(), _expand(theta)
+        outputs = self.of_theta(inputs)
+        shift = outputs[:, 1:] + self.linear_theta(inputs)
         u = theta @ constant(self.start_theta) + constant(self.width) * shift
         alone = outputs[:, :1] + xp.sum(u * u, axis=1, keepdims=True) / 2
-        return xp.concatenate([u, u * u, alone, xp.ones_like(alone)], axis=1)
+        return xp.concatenate([u, u * u, xp.ones_like(alone), alone], axis=1)
 
     def embed_x(self, x: Any) -> Any:
-        """(components, n, 2 axes + 2): the coefficients of `embed_theta`."""
-        xp, width = x.__array_namespace__(), constant(self.width)
-        outputs = xp.moveaxis(self.of_x(x).reshape(len(x), _COMPONENTS, -1), 1, 0)
-        height, shift, sharpness = xp.split(outputs, [1, 1 + len(width)], axis=2)
-        centre = x @ constant(self.start_x) + width * (shift + self.linear_x(x))
+        """(components, n, 2 axes + 3): the coefficients of u, u² and 1 in the distance, then p and h."""
+        xp, inputs, width = x.__array_namespace__(), _expand(x), constant(self.width)
+        outputs = xp.moveaxis(self.of_x(inputs).reshape(len(x), _COMPONENTS, -1), 1, 0)
+        height, power, shift, sharpness = xp.split(outputs, [1, 2, 2 + len(width)], axis=2)
+        centre = x @ constant(self.start_x) + width * (shift + self.linear_x(inputs))
         precision = xp.exp(8 * xp.tanh(sharpness / 8)) / width**2
-        height = height - xp.sum(precision * centre**2, axis=2, keepdims=True) / 2
-        return xp.concatenate([precision * centre, -precision / 2, xp.ones_like(height), height], axis=2)
+        square = xp.sum(precision * centre**2, axis=2, keepdims=True) / 2
+        power = xp.exp(2 * xp.tanh(power / 2))
+        return xp.concatenate([-precision * centre, precision / 2, square, power, height], axis=2)
 
     def features(self, x: Any, packed: Any) -> Any:
         return x if self.trunk is None else jnp.concatenate([x, self.trunk(packed)], axis=1)
+
+
+def _expand(scores: Any) -> Any:
+    """Add what small networks are slow to find: fine structure in few columns, and the size of many."""
+    xp, d = scores.__array_namespace__(), scores.shape[1]
+    parts = [scores]
+    if d <= 8:
+        rank = xp.tanh(0.83 * scores)  # nearly uniform
+        parts += [rank, *(f(np.pi * k * rank) / 2 for k in _WAVES[: 8 // d] for f in (xp.sin, xp.cos))]
+    if d > 2:
+        parts += [xp.log(xp.mean(scores * scores, axis=1, keepdims=True) + 0.1) * (d / 2) ** 0.5]
+    return xp.concatenate(parts, axis=1)
 
 
 def _padded(matrix: Array, rows: int, columns: int) -> Array:
@@ -82,15 +98,19 @@ def _padded(matrix: Array, rows: int, columns: int) -> Array:
 
 
 def _table(of_theta: Any, of_x: Any) -> Any:
-    return logsumexp(of_x @ of_theta.swapaxes(-1, -2), axis=0)
+    xp, of_theta = of_x.__array_namespace__(), of_theta.swapaxes(-1, -2)
+    distance = xp.maximum(of_x[..., :-2] @ of_theta[..., :-1, :], 0)
+    power, height = of_x[..., -2:-1], of_x[..., -1:]
+    fall = (xp.exp(xp.minimum(power * xp.log(1 + distance), 20.0)) - 1) / power
+    return logsumexp(height - fall, axis=0) + of_theta[..., -1:, :]
 
 
 def _objective(critic: Embedding, batch: Any, warm: Any, fade: Any) -> tuple[Any, Any]:
     """Minus the contrastive bound within groups, with a penalty that switches off idle columns."""
     theta, x, packed, lasso = batch
     of_theta, of_x = critic.embed_theta(theta), critic.embed_x(critic.features(x, packed))
-    width = of_theta.shape[1]
-    table = _table(of_theta.reshape(-1, _GROUP, width), of_x.reshape(_COMPONENTS, -1, _GROUP, width))
+    groups = _BATCH // _GROUP, _GROUP, -1
+    table = _table(of_theta.reshape(groups), of_x.reshape(_COMPONENTS, *groups))
     own = jnp.sum(table * np.eye(_GROUP, dtype=np.float32), axis=2)
     loss = jnp.mean(logsumexp(table, axis=2) - own) - np.log(_GROUP)
     penalty: Any = 0.0
@@ -142,14 +162,14 @@ def network(training: Sample, held: Sample, axes: int, sparse: bool, rng: np.ran
     watching = runs(watched, [1, 1, 1 / 8], 0.0)
     held_out = [next(watching) for _ in range(-(-cut // (length * _BATCH)))]
     plan = Plan(
-        rate=_RATE,
-        decay=_DECAY,
+        rate=1e-2,
+        decay=0.1,
         l2=0.0,
         runs_per_round=max(96 // length, 3 * len(held_out)),
-        patience=max(_PATIENCE, 2 * len(training) // _BATCH),
+        patience=max(192, 2 * len(training) // _BATCH),
         max_steps=max(3_000, 20 * len(training) // _BATCH),
     )
-    batches = runs(training, shares, _LASSO / np.sqrt(len(training)))
+    batches = runs(training, shares, 0.2 / np.sqrt(len(training)))
     critic, _, _ = train(critic, _objective, batches, held_out, plan, focus)
 
     features = held.x

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -37,6 +37,44 @@ class Sample:
         rows = np.arange(len(self))
         return ((self[np.delete(rows, held)], self[held]) for held in np.array_split(rows, FOLDS))
 
+    def reranked(self) -> Sample:
+        """With the continuous columns as these rows alone would have scored them."""
+        scores = np.hstack([self.theta, self.x])
+        smooth = is_continuous(scores)
+        scores[:, smooth] = normal_scores([(column, False) for column in scores.T[smooth]], self.weights)
+        return self._with(scores)
+
+    def sharpened(self) -> Sample:
+        """With the noise of ranking taken out of columns that the others predict about as precisely.
+
+        Normal scores are off by about 2/√n, which would hide a sharper relation among several columns. Each
+        such column loses the part of its residual that is a function of the column itself (backfitting).
+        """
+        scores, n = np.hstack([self.theta, self.x]), len(self)
+        weights, k = self.weights / self.weights.sum(), scores.shape[1]
+        if not 1 < k <= min(n / 20, 256):
+            return self
+        smooth = is_continuous(scores)
+        for _ in range(8):
+            precision = np.linalg.inv((scores.T * weights) @ scores + 1e-10 * np.eye(k))
+            for j in np.flatnonzero(smooth & (precision.diagonal() > max(n / 150, 20))):
+                column, residual = scores[:, j], scores @ precision[j] / precision[j, j]
+                bins = np.unique(np.floor(column * np.sqrt(n) / 12), return_inverse=True)[1]
+                middle, mean = (
+                    np.bincount(bins, v * weights) / np.bincount(bins, weights) for v in (column, residual)
+                )
+                scores[:, j] = _standardised(column - np.interp(column, middle, mean), weights)
+        return self._with(scores)
+
+    def _with(self, scores: Array) -> Sample:
+        theta, x = np.split(scores, [self.theta.shape[1]], axis=1)
+        return replace(self, theta=theta, x=x)
+
+
+def is_continuous(scores: Array) -> Array:
+    """For each column, whether hardly any of its values are tied."""
+    return (np.diff(np.sort(scores, axis=0), axis=0) == 0).mean(axis=0) < 0.02
+
 
 def columns_of(table: Table) -> list[Column]:
     names = table.names or [""] * table.values.shape[1]
@@ -46,8 +84,11 @@ def columns_of(table: Table) -> list[Column]:
 def normal_scores(columns: Sequence[Column], weights: Array) -> Array:
     """Standardised features that depend only on the order of each column's values, and on its gaps."""
     features = [feature for column in columns for feature in _features(*column, weights)]
-    scores = np.column_stack(features or [np.empty((len(weights), 0))])
-    scores -= np.average(scores, axis=0, weights=weights)
+    return _standardised(np.column_stack(features or [np.empty((len(weights), 0))]), weights)
+
+
+def _standardised(scores: Array, weights: Array) -> Array:
+    scores = scores - weights @ scores / weights.sum()
     return scores / np.sqrt(weights @ scores**2 / weights.sum())
 
 
