@@ -65,10 +65,11 @@ class SeedEnsemble(Model):
         return np.hstack([centre, covariance.reshape(len(centre), centre.shape[1] ** 2)])
 
     def estimate(self, x: Any, *, given: Any = None) -> EnsembleEstimate:
-        each = [member.estimate(x, given=given) for member in self.fitted and self.members]
+        names = self.fitted.space.names
+        each = [member.estimate(x, given=given) for member in self.members]
         values = np.array([estimate.value for estimate in each])
         return EnsembleEstimate(
-            each[0].names,
+            names,
             values.mean(axis=0),
             np.mean([estimate.covariance for estimate in each], axis=0),
             np.any([estimate.ambiguous for estimate in each], axis=0),

@@ -1,0 +1,51 @@
+"""A belt's critical values against θ."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from neyman.belt.belt import Belt
+from neyman.data import Array
+from neyman.report.plots import canvas
+
+
+def draw_belt(belt: Belt, ax: Any, *, level: Any = 0.9, given: Any = None, points: int | None = None) -> Any:
+    """A curve for each `level`; for two parameters and one level, a map.
+
+    Each curve holds the other parameters at the centre of the space. Known conditions are held at `given`,
+    or else at their medians.
+    """
+    space, levels = belt.space, np.atleast_1d(level)
+    if len(space) == 2 and len(levels) == 1:
+        ax, nodes = canvas.axes(ax), canvas.grid(space.lower, space.upper, points or 40)
+        values = critical_values(belt, nodes.reshape(-1, 2), levels[0], given).reshape(nodes.shape[:2])
+        mesh = ax.pcolormesh(nodes[..., 0], nodes[..., 1], values, rasterized=True)
+        ax.figure.colorbar(mesh, ax=ax, label=f"Critical value at {100 * levels[0]:.4g}%")
+        return canvas.name_axes(ax, space.names[0], space.names[1])
+    return canvas.each(ax, len(space), lambda panel, j: draw_slice(belt, panel, j, levels, given, points))
+
+
+def draw_slice(
+    belt: Belt, ax: Axes, j: int, levels: Any, given: Any = None, points: int | None = None
+) -> Axes:
+    theta = slice_of(belt, j, points)
+    for level in levels:
+        ax.plot(theta[:, j], critical_values(belt, theta, level, given), label=f"{100 * level:.4g}%")
+    return canvas.legend(canvas.name_axes(ax, belt.space.names[j], "Critical value"))
+
+
+def slice_of(belt: Belt, j: int, points: int | None = None) -> Array:
+    """θ along one axis, through the centre of the space."""
+    space = belt.space
+    theta = np.tile(space.lower + space.width / 2, (points or 201, 1))
+    theta[:, j] = np.linspace(space.lower[j], space.upper[j], len(theta))
+    return theta
+
+
+def critical_values(belt: Belt, theta: Array, level: float, given: Any = None) -> Array:
+    if given is None and belt.conditions and belt.pairs is not None:
+        given = np.quantile(belt.pairs.conditions, [0.5], axis=0, method="lower")
+    return belt.critical_value(theta, level, given=given)

@@ -1,0 +1,115 @@
+"""Axes, labels and rows: what every figure needs."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from neyman.data import Array
+from neyman.inputs import as_theta, check_lengths
+
+GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.9}
+TRUTH: dict[str, Any] = {"color": "k", "marker": "x", "linestyle": "none"}
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' names are text, never TeX
+
+
+def axes(ax: Any, size: tuple[float, float] | None = None) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        return plt.figure(figsize=size, layout="constrained").add_subplot()
+    if not isinstance(ax, Axes):
+        raise ValueError(f"ax must be one Matplotlib Axes; got a {type(ax).__name__}.")
+    return ax
+
+
+def panels(ax: Any, cells: Sequence[tuple[int, int]]) -> list[Axes]:
+    """Axes at these (row, column) cells of a grid in the place of `ax`, unless `ax` lists enough already."""
+    if isinstance(ax, list | tuple | np.ndarray):
+        if np.size(ax) != len(cells):
+            raise ValueError(f"This figure has {len(cells)} panels. Give as many axes, or one to divide.")
+        return list(np.ravel(np.array(ax, dtype=object)))
+    if len(cells) == 1:
+        return [axes(ax)]
+    rows, columns = (int(last) + 1 for last in np.max(cells, axis=0))
+    ax = axes(ax, (3.2 * columns, 2.8 * rows))
+    if (place := ax.get_subplotspec()) is None:
+        raise ValueError(f"Only a subplot can be divided. Give one, or a list of {len(cells)} axes.")
+    figure, grid = ax.figure, place.subgridspec(rows, columns)
+    ax.remove()
+    return [figure.add_subplot(grid[cell]) for cell in cells]
+
+
+def each(ax: Any, count: int, paint: Callable[[Axes, int], Any]) -> Any:
+    """A panel for each of `count` parameters, three to a row."""
+    made = panels(ax, [divmod(j, 3) for j in range(count)])
+    for j, panel in enumerate(made):
+        paint(panel, j)
+    return made[0] if count == 1 else np.array(made)
+
+
+def pairwise(ax: Any, names: Sequence[str], paint: Callable[[Axes, list[int]], Any]) -> Any:
+    """A triangle of panels, one for each pair of parameters."""
+    pairs = list(combinations(range(len(names)), 2))
+    made = panels(ax, [(j - 1, i) for i, j in pairs])
+    for panel, (i, j) in zip(made, pairs, strict=True):
+        paint(panel, [i, j])
+        name_axes(panel, names[i], names[j])
+    return made[0] if len(made) == 1 else np.array(made)
+
+
+def name_axes(ax: Axes, x: str | None, y: str | None = None, title: str | None = None) -> Axes:
+    for write, text, width in (ax.set_xlabel, x, 50), (ax.set_ylabel, y, 36), (ax.set_title, title, 50):
+        if text is not None:
+            write(textwrap.fill(text, width, max_lines=3), fontsize="medium", **_PLAIN)
+    return ax
+
+
+def legend(ax: Axes) -> Axes:
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(fontsize="small", loc="best").get_texts():
+            text.set(**_PLAIN)
+    return ax
+
+
+def next_colour(ax: Axes, color: Any = None, label: str | None = None) -> Any:
+    """`color`, or else the axes' next one, with a legend entry if there is a label."""
+    return ax.plot([], [], color=color, label=label)[0].get_color()
+
+
+def chosen_rows(rows: Any, count: int, most: int) -> tuple[Array, str]:
+    """Row numbers, by default the first `most`, and words for the title if that leaves some out."""
+    if rows is not None:
+        return np.atleast_1d(np.arange(count)[rows]), ""
+    return np.arange(min(count, most)), f" (first {most} of {count:,})" if count > most else ""
+
+
+def true_values(truth: Any, names: Sequence[str], result: Any) -> Array | None:
+    if truth is None:
+        return None
+    values = as_theta(truth, names)[0]
+    check_lengths(truth=values, result=result)
+    return values
+
+
+def positions(ax: Axes, rows: Array, name: str, truth: Array | None = None) -> Array:
+    """Where rows stand on the horizontal axis: at their true values, with the diagonal, or their numbers."""
+    if truth is None:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        ax.set_xlim(rows.min(initial=0) - 0.7, rows.max(initial=0) + 0.7)
+        name_axes(ax, "Observation", name)
+        return rows
+    ax.plot(*[np.sort(truth[rows, 0])] * 2, **GUIDE)
+    name_axes(ax, f"True {name}", name)
+    return truth[rows, 0]
+
+
+def grid(lower: Array, upper: Array, count: int) -> Array:
+    """(count, count, 2) points that fill a rectangle."""
+    return np.stack(np.meshgrid(*np.linspace(lower, upper, count).T), axis=-1)
