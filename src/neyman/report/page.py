@@ -1,0 +1,170 @@
+"""One HTML file that opens offline: the verdict first, and then the evidence.
+
+The page is built as a tree, so that whatever users named stays text.
+"""
+
+from __future__ import annotations
+
+import base64
+import io
+import platform
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element, tostring
+
+from matplotlib.figure import Figure
+
+from neyman import __version__
+from neyman.atomic import atomic, check_output
+from neyman.diagnostics import Coverage
+from neyman.files.output import write_table
+from neyman.report import exhibits
+from neyman.report.exhibits import Exhibit
+from neyman.report.methods import methods
+
+if TYPE_CHECKING:
+    from neyman.analysis import Analysis
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 72rem;
+  margin: 0 auto; padding: 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.25rem; margin: 0; padding: 1rem; border-left: .5rem solid #2b7a3d; background: #e6f4e9 }
+h1.fail { border-color: #b3261e; background: #fbe9e7 }
+h1.inconclusive { border-color: #a86b00; background: #fff4dc }
+h2 { font-size: 1.15rem; margin: 2rem 0 .5rem; border-bottom: 1px solid #ccc }
+p { max-width: 50rem }
+table { border-collapse: collapse; font-size: .9rem }
+th, td { text-align: left; vertical-align: top; padding: .25rem .8rem .25rem 0 }
+tr { border-top: 1px solid #e4e4e4 }
+th, td:not(:last-child) { white-space: nowrap }
+.figures { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(min(100%, 21rem), 1fr)) }
+figure { margin: 0; break-inside: avoid }
+img { width: 100% }
+figcaption, .reference { font-size: .85rem; color: #444 }
+@media (max-width: 36rem) {
+  table, tr, tr > :last-child { display: block }
+  tr > :not(:last-child) { display: inline-block; min-width: 4rem }
+}
+"""
+
+
+def write_report(analysis: Analysis, path: str | Path, figures: str | Path | None = None) -> Path:
+    """Write the report, and return its path. The folder `figures` gets each figure as PDF and as CSV."""
+    target = check_output(path)
+    gallery = _Gallery(figures)
+    checks = [analysis.coverage(level) for level in analysis.levels]
+    verdicts = {check.verdict for check in checks}
+    state = "fail" if "fail" in verdicts else "pass" if "pass" in verdicts else "inconclusive"
+    title = f"Confidence regions for {', '.join(analysis.belt.space.names)}"
+    paragraph, references = methods(analysis, checks)
+    sections = {
+        "Coverage": [_summary(checks), *gallery.show(exhibits.coverage_exhibits(analysis, checks))],
+        "Size of the regions": gallery.show(exhibits.size_exhibits(analysis, checks)),
+        "Response and pulls": _estimates(analysis) + gallery.show(exhibits.estimate_exhibits(analysis)),
+        "Confidence belt": gallery.show(exhibits.belt_exhibits(analysis, checks)),
+        "Information": [_tag("p", f"{analysis.information.heading()}.")] if analysis.information else [],
+        "Training": gallery.show(exhibits.training_exhibits(analysis.model)),
+        "Rows dropped": [_tag("p", str(analysis.dropped))],
+        "Provenance": [_provenance(analysis)],
+        "Methods": [_tag("p", paragraph), *(_tag("p", text, {"class": "reference"}) for text in references)],
+    }
+    head = [
+        _tag("meta", [], {"charset": "utf-8"}),
+        _tag("meta", [], {"name": "viewport", "content": "width=device-width, initial-scale=1"}),
+        _tag("meta", [], {"http-equiv": "Content-Security-Policy", "content": _POLICY}),
+        _tag("title", title),
+        _tag("style", _STYLE),
+    ]
+    body = [
+        _tag("h1", analysis.verdict(), {"class": state}),
+        _tag("p", f"{title}. Nothing is claimed outside {analysis.space}, or for data unlike the pairs."),
+        *(_tag("section", [_tag("h2", name), *parts]) for name, parts in sections.items() if parts),
+    ]
+    page = _tag("html", [_tag("head", head), _tag("body", body)], {"lang": "en"})
+    with atomic(target) as temporary:
+        temporary.write_text("<!doctype html>\n" + tostring(page, "unicode", "html"), encoding="utf-8")
+    return target
+
+
+class _Gallery:
+    """Numbers the figures, and saves them if there is a folder."""
+
+    def __init__(self, folder: str | Path | None) -> None:
+        self.count, self.folder = 0, None if folder is None else Path(folder).expanduser()
+        if self.folder:
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise ValueError(
+                    f"Cannot keep figures in {folder} ({error.strerror}). Name a folder."
+                ) from error
+
+    def show(self, items: Iterable[Exhibit]) -> list[Element]:
+        drawn = [self._draw(item) for item in items]
+        return [_tag("div", drawn, {"class": "figures"})] if drawn else []
+
+    def _draw(self, exhibit: Exhibit) -> Element:
+        self.count += 1
+        figure, image = Figure((4.4, 3.3), layout="constrained"), io.BytesIO()
+        exhibit.paint(figure.add_subplot())
+        figure.savefig(image, format="svg")
+        if self.folder:
+            stem = self.folder / f"{self.count:02}-{exhibit.kind}"
+            with atomic(stem.with_suffix(".pdf")) as temporary:
+                figure.savefig(temporary, dpi=300)
+            write_table(exhibit.numbers, stem.with_suffix(".csv"))
+        source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+        picture = _tag("img", [], {"src": source, "alt": f"{exhibit.kind} figure"})
+        return _tag("figure", [picture, _tag("figcaption", f"Figure {self.count}. {exhibit.caption}")])
+
+
+def _summary(checks: list[Coverage]) -> Element:
+    rows = [[f"{100 * c.level:.4g}%", c.verdict, f"{c.mean:.3f}", str(c.worst)] for c in checks]
+    heading = _tag("tr", [_tag("th", name) for name in ("Level", "Verdict", "Covered", "Worst part")])
+    return _tag("table", [heading, *(_tag("tr", [_tag("td", cell) for cell in row]) for row in rows)])
+
+
+def _estimates(analysis: Analysis) -> list[Element]:
+    if (estimate := analysis.check.estimate) is None:
+        return []
+    text = (
+        "These describe the model's own estimates and error bars. The regions are calibrated; these are not."
+    )
+    if (share := estimate.ambiguous.mean()) >= 0.01:
+        text += f" In {share:.0%} of the pairs a second value fits about as well, which widens all three."
+    return [_tag("p", text)]
+
+
+def _provenance(analysis: Analysis) -> Element:
+    belt = analysis.belt
+    features = [
+        f"{key}: {', '.join(part.columns[:30])}"
+        + f" and {len(part.columns) - 30:,} more" * (len(part.columns) > 30)
+        for key, part in belt.schema.parts.items()
+    ]
+    libraries = [f"{name} {version(name)}" for name in ("numpy", "scipy", "jax", "scikit-learn")]
+    facts = {
+        "Observations": "; ".join(features),
+        "Model": repr(analysis.model),
+        "Statistic": repr(belt.statistic),
+        "Belt": str(belt.null),
+        "Pairs": ", ".join(f"{n:,} to {stage}" for stage, n in analysis.sizes.items()),
+        "Seed": str(analysis.seed),
+        **{name.capitalize(): str(value) for name, value in analysis.source.items() if value},
+        "Report written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, with neyman {__version__}, "
+        f"Python {platform.python_version()}, {', '.join(libraries)}",
+    }
+    return _tag("table", [_tag("tr", [_tag("th", name), _tag("td", text)]) for name, text in facts.items()])
+
+
+def _tag(name: str, content: str | list[Element], attributes: dict[str, str] | None = None) -> Element:
+    element = Element(name, attributes or {})
+    if isinstance(content, str):
+        element.text = content
+    else:
+        element.extend(content)
+    return element
