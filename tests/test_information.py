@@ -111,6 +111,11 @@ def test_text_and_gaps():
     assert found.dropped.total == 0
 
 
+def test_parity(closed_forms):
+    bits = np.random.default_rng(0).integers(2, size=(N, 4))
+    assert_measures(ny.mutual_information(bits.sum(axis=1) % 2, bits), np.log(2))
+
+
 def test_ragged_sets():
     rng = np.random.default_rng(0)
     theta = rng.normal(size=2_000)

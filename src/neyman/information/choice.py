@@ -29,6 +29,7 @@ class Choice:
     """The best terms. `saturated`: x is too sharp to resolve. `rising`: more rows would give more."""
 
     terms: Terms
+    learned: bool = False  # by a network
     saturated: bool = False
     rising: bool = False
 
@@ -86,7 +87,9 @@ def choose(sample: Sample, seed: int) -> Choice:
     if contest.is_sharp() and sample.theta.shape[1] <= _MOST_FOR_MIXTURE:
         contest.enter(_density("mixture density", partial(mixture_ratio, seed=seed), seed), costly=True)
     saturated |= contest.terms.mean > max(_NETWORK_REACH, closed_form + _RISE / 2)
-    return Choice(contest.terms, saturated, not saturated and contest.is_rising())
+    return Choice(
+        contest.terms, contest.terms.mean > closed_form, saturated, not saturated and contest.is_rising()
+    )
 
 
 def _density(critic: str, log_ratio: LogRatio, seed: int) -> Method:

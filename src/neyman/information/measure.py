@@ -11,7 +11,7 @@ import numpy as np
 from neyman.data import Array, Blocks, Observations, Table, join
 from neyman.information.choice import choose
 from neyman.information.contrast import mean_and_error
-from neyman.information.sample import Column, Sample, columns_of, normal_scores
+from neyman.information.sample import FOLDS, Column, Sample, columns_of, normal_scores
 from neyman.inputs import as_observations, as_table, check_lengths, effective_size
 from neyman.pairs import Dropped, Pairs, as_pairs
 from neyman.results import Information
@@ -75,7 +75,7 @@ def _measure(theta: Any, x: Any, baseline: Any, given: Any, weights: Any, unit: 
         raise ValueError(f'unit must be "nats" or "bits"; got {unit!r}.')
     sample, reference, dropped = _samples(theta, x, baseline, given, weights, np.random.default_rng(seed))
     best = choose(sample, seed)
-    values, capped = best.terms.values, best.saturated or best.rising
+    values, learned, capped = best.terms.values, best.learned, best.saturated or best.rising
     if reference is not None:
         subtracted, what = choose(reference, seed), "given" if baseline is None else "the baseline"
         if subtracted.saturated or (subtracted.rising and subtracted.terms.mean > np.log(len(sample)) / 2):
@@ -89,14 +89,21 @@ def _measure(theta: Any, x: Any, baseline: Any, given: Any, weights: Any, unit: 
                 "can be off by more than its error, either way. Give more pairs, or fewer columns.",
                 stacklevel=3,
             )
-        values, capped = values - subtracted.terms.values, capped and not subtracted.rising
-    value, error = mean_and_error(values, sample.weights)
+        values = values - subtracted.terms.values
+        learned, capped = learned or subtracted.learned, capped and not subtracted.rising
+    value, error = np.average(values, weights=sample.weights), _error(values, sample, learned)
+    nats = _NATS_IN[unit]
+    return Measured(float(value / nats), error / nats, capped, unit, best.terms.critic, dropped)
+
+
+def _error(values: Array, sample: Sample, learned: bool) -> float:
+    _, error = mean_and_error(values, sample.weights)
+    if learned:  # one training can go better than another, which only the folds' means show
+        folds = zip(*(np.array_split(column, FOLDS) for column in (values, sample.weights)), strict=True)
+        error = max(error, np.std([mean_and_error(*fold)[0] for fold in folds], ddof=1) / np.sqrt(FOLDS))
     # Near independence the terms vanish, and what remains is the scatter of the fit itself.
     floor = np.sqrt(sample.theta.shape[1] * max(sample.x.shape[1], 1) / 2) / effective_size(sample.weights)
-    nats = _NATS_IN[unit]
-    return Measured(
-        value / nats, float(np.hypot(error, floor)) / nats, capped, unit, best.terms.critic, dropped
-    )
+    return float(np.hypot(error, floor))
 
 
 def _samples(

@@ -12,6 +12,7 @@ from neyman.data import Array, Observations, Table
 
 FOLDS = 4
 _FEW_LEVELS = 12  # a numeric column with no more values than this may be a code for categories
+_FEW_CELLS = 64  # combinations of such columns that can each have a feature
 
 Column = tuple[Array, bool]  # the values, and whether they stand for text
 
@@ -84,7 +85,19 @@ def columns_of(table: Table) -> list[Column]:
 def normal_scores(columns: Sequence[Column], weights: Array) -> Array:
     """Standardised features that depend only on the order of each column's values, and on its gaps."""
     features = [feature for column in columns for feature in _features(*column, weights)]
+    features += _combinations(columns)
     return _standardised(np.column_stack(features or [np.empty((len(weights), 0))]), weights)
+
+
+def _combinations(columns: Sequence[Column]) -> list[Array]:
+    """Marks for each combination of the discrete columns: a parity shows in no single one of them."""
+    coded = (np.unique(values, return_inverse=True) for values, _ in columns)
+    discrete = [codes for levels, codes in coded if 1 < len(levels) <= _FEW_LEVELS]
+    if len(discrete) < 2:
+        return []
+    cells, cell = np.unique(np.column_stack(discrete), axis=0, return_inverse=True)
+    few = len(cells) <= min(_FEW_CELLS, len(cell) / 50)
+    return [(cell.ravel() == i).astype(float) for i in range(len(cells) * few)]
 
 
 def _standardised(scores: Array, weights: Array) -> Array:
