@@ -37,6 +37,7 @@ _HOMES = {
         "resolution",
         "response",
     ],
+    "files.correctionlib": ["write_correctionlib"],
     "progress": ["show_progress"],
     "simulation": ["open_store", "simulate"],
     "statistics": ["bayes_factor", "likelihood_ratio", "posterior_density", "waldo"],

@@ -46,6 +46,8 @@ class ParticleFlow:
                     "Choose the ones to read with columns=."
                 )
             columns = [i for i in columns if i not in ids]
+        if not columns:
+            raise ValueError("Without pid, no column is left to read. Choose more with columns=.")
         values = some_elements(sample)
         codes = {str(i): seen for i in columns if len(seen := _codes(values[:, i]))}
         amounts = [i for i in columns if str(i) not in codes and values[:, i].min() >= 0 < values[:, i].max()]
