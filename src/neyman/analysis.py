@@ -315,6 +315,7 @@ def _statistic_maker(statistic: Any, model: Any) -> Callable[[Any], Statistic] |
 
 
 def _check(model: Any, belt: Belt, pairs: Pairs) -> Check:
+    pairs = pairs[np.random.default_rng(0).permutation(len(pairs))]  # so that its first rows are typical
     interest = pairs.theta[:, [pairs.names.index(name) for name in belt.space.names]]
     known = np.concatenate([condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()])
     theta = Table(

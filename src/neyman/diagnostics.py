@@ -159,13 +159,13 @@ def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = Non
         chance = np.where(
             hits < count, betainc((count - hits).clip(1e-9), hits + 1, 1 - level + tolerance), 1
         )
-        cell = np.lexsort((np.where(count > 0, hits / count.clip(1e-9), 2), chance))[0]
+        cell = np.lexsort((np.where(count > 0, hits / count.clip(1e-9), 2), chance.clip(1e-15)))[0]
         found.append((chance[cell], (count > 0).sum(), along, np.flatnonzero(index == cell)))
     # Bonferroni, with an equal share of the false alarms for each partition.
     alarm = len(found) * min(chance * cells for chance, cells, _, _ in found)
     # Among many small cells one always looks bad, so they are named only when they raise the alarm.
     named = [f for f in found if alarm < _FALSE_ALARMS or 1 < f[1] <= 10] or found
-    _, _, axes, rows = min(named, key=lambda f: f[0] * f[1])
+    _, _, axes, rows = min(named, key=lambda f: (max(f[0] * f[1], 1e-12), covered[f[3]].mean()))
     (hits,), (count,) = _counts(np.zeros(len(rows), dtype=int), covered[rows], weights[rows])
     ranges = {names[j]: (float(theta[rows, j].min()), float(theta[rows, j].max())) for j in axes}
     worst = Worst(

@@ -6,32 +6,15 @@ gives (n, m) values.
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
 
 from neyman.data import Array
+from neyman.parallel import over_rows
 
 Batched = Callable[[Array, Array], Array]
-
-_worker = threading.local()
-
-
-def over_rows(work: Callable[[Array], Array], n: int, cost: int = 1, budget: int = 1 << 16) -> Array:
-    """``work(rows)`` on runs of rows small enough to stay in cache, on all cores, concatenated."""
-    runs = np.array_split(np.arange(n), max(1, min(n, -(-n * cost // budget))))
-    if len(runs) == 1 or hasattr(_worker, "busy"):
-        return np.concatenate([work(rows) for rows in runs])
-    threads = min(os.cpu_count() or 1, 8)
-    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "busy", True))
-    try:
-        return np.concatenate(list(pool.map(work, runs)))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def spread(count: int, d: int) -> Array:
@@ -142,7 +125,7 @@ def crossing(
             damping = 1 - value / f_b
         f_a = np.where(same, f_a * np.where(damping > 0, damping, 0.5), f_b)
         a, b, f_b = np.where(same, a, b), t, value
-        going = (np.abs(value) > 1e-6) & (np.abs(a - b) > 1e-6)
+        going = (np.abs(value) > 1e-6) & (np.abs(a - b) > 1e-9)
         if not going.all():
             active, a, b, f_a, f_b = (v[going] for v in (active, a, b, f_a, f_b))
         if not len(active):

@@ -6,14 +6,15 @@ Each scale has its own prior variance, set by the marginal likelihood, so a scal
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from neyman.data import Array
-from neyman.optimise import over_rows
+from neyman.parallel import on_cores, over_rows, serial_blas
 from neyman.space import Space, along_curve
 
 LINEAR, QUADRATIC, QUARTIC, ENDS = -1, -2, -3, -4  # other levels count the gaps between bumps
@@ -79,12 +80,14 @@ class Basis:
             (32, 16, 16, 8)[min(d, 4) - 1] // (2 if coarse or d > 8 else 1) // (2 if coarse and d > 1 else 1)
         )
         levels = [LINEAR, QUADRATIC, QUARTIC] + [level for level in (4, 8, 16, 32) if level <= finest]
-        levels += [ENDS] if d == 1 and not coarse else []
+        levels += [ENDS] if d <= 3 and not coarse else []
         terms: list[tuple[tuple[int, int], ...]] = [((i, level),) for i in range(d) for level in levels]
         mixed = [(LINEAR, LINEAR)]
         if d <= 8:
             mixed += [(LINEAR, QUADRATIC), (QUADRATIC, LINEAR), (QUADRATIC, QUADRATIC)]
         mixed += [(level, level) for level in ({2: (4, 8), 3: (4,), 4: (2,)}.get(d + coarse * 2, ()))]
+        if d == 2 and not coarse:
+            mixed += [(ENDS, 2), (2, ENDS)]
         terms += [((i, a), (j, b)) for i, j in combinations(range(d), 2) for a, b in mixed]
         if d == 3 and not coarse:
             terms.append(((0, 2), (1, 2), (2, 2)))
@@ -135,25 +138,31 @@ class Smoother:
         self.basis, self.scales = basis, basis.scales
         self.design = over_rows(lambda rows: basis.design(points[rows]).astype(np.float32), len(points), 32)
 
-    def _parts(self) -> Iterator[tuple[slice, Array]]:
-        for start in range(0, len(self.design), 4_096):
-            yield slice(start, start + 4_096), self.design[start : start + 4_096].astype(float)
+    def _total(self, term: Callable[[slice, Array], Array]) -> Array:
+        """A sum over runs of rows, in double precision."""
+        runs = [slice(start, start + 2_048) for start in range(0, len(self.design), 2_048)]
+
+        def add(share: list[slice]) -> Any:
+            return sum(term(rows, self.design[rows].astype(float)) for rows in share)
+
+        return sum(on_cores(add, [runs[i::4] for i in range(min(4, len(runs)))]))
 
     def gram(self, precision: Array) -> Array:
-        total = np.zeros((len(self.scales),) * 2)
-        for rows, part in self._parts():
+        def term(rows: slice, part: Array) -> Array:
             part *= np.sqrt(precision[rows, None])
-            total += part.T @ part
-        return total
+            return part.T @ part
+
+        return self._total(term)
 
     def values(self, coefficients: Array) -> Array:
         return (self.design @ coefficients.astype(np.float32)).astype(float)
 
+    @serial_blas()
     def fit(self, response: Array, precision: Array, gram: Array | None = None, floor: float = 0.0) -> Fit:
         """`precision` is one over each response's variance. No prior variance falls below `floor`."""
         gram = self.gram(precision) if gram is None else gram
         weighted = response * precision
-        moment = sum(weighted[rows] @ part for rows, part in self._parts())
+        moment = self._total(lambda rows, part: weighted[rows] @ part)
         size = np.average((response - np.average(response, weights=precision)) ** 2, weights=precision)
         variance = np.full(len(gram), max(size / 100, floor))
         for _ in range(16):

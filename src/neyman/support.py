@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neyman.data import Array, Block, Blocks, Observations, Table
+from neyman.parallel import serial_blas
 from neyman.scaling import Scale
 
 _LANDMARKS = 48
@@ -26,6 +27,7 @@ class Support:
     examples: Blocks  # a few rows, on which a saved model is checked when it is loaded
 
     @classmethod
+    @serial_blas()
     def of(cls, x: Observations) -> Support:
         chunks = x.sample(100_000).chunks()
         first = _describe(next(chunks))
@@ -49,6 +51,7 @@ class Support:
         reach = np.quantile(_distance(scaled[:20_000] @ whiten, landmarks), 0.9995)
         return cls(scale, lower, upper, whiten, landmarks, float(2 * reach + 0.3), x.sample(8).load())
 
+    @serial_blas()
     def unusual(self, blocks: Blocks) -> Array:
         scaled = np.nan_to_num(self.scale(_describe(blocks))).clip(-1e9, 1e9)
         outside = ((scaled < self.lower) | (scaled > self.upper)).any(axis=1)

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from neyman.data import Array
-from neyman.optimise import over_rows, spread
+from neyman.optimise import spread
+from neyman.parallel import over_rows
 from neyman.smoothing import Basis, prior_variances
 from neyman.space import Space, along_curve
 from neyman.statistics import Statistic

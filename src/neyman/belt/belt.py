@@ -15,7 +15,7 @@ from neyman.belt.inversion import Pieces, invert
 from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
 from neyman.belt.null import Calibration, LearnedNull, Null, learn_null
 from neyman.belt.regions import Regions
-from neyman.data import Array, Blocks
+from neyman.data import Array, Blocks, Sets, offsets_of
 from neyman.inputs import align, as_table, as_theta, check_level, effective_size
 from neyman.optimise import spread
 from neyman.pairs import Conditions, Dropped, condition_values
@@ -212,8 +212,21 @@ class Belt:
 
     def _invert_chunk(self, level: float, nodes: Array, blocks: Blocks) -> tuple[Pieces, Array, Array]:
         chunk = self.summarise(blocks)
-        excess = self.null.excess(chunk.summary, chunk.conditions, level)
-        return self.invert(excess, len(chunk.summary), nodes), chunk.usable, chunk.unusual
+        rows = same = np.arange(len(chunk.summary))
+        if len(nodes) > 500:  # a scan this fine means counts, whose rows repeat
+            both = np.hstack([chunk.summary, chunk.conditions])
+            _, rows, same = np.unique(both, axis=0, return_index=True, return_inverse=True)
+        pieces = self.invert(
+            self.null.excess(chunk.summary[rows], chunk.conditions[rows], level), len(rows), nodes
+        )
+        copies = Sets(
+            np.arange(len(pieces.owner)), offsets_of(np.bincount(pieces.owner, minlength=len(rows)))
+        )[same]
+        return (
+            Pieces(copies.owners, *(part[copies.values] for part in pieces[1:])),
+            chunk.usable,
+            chunk.unusual,
+        )
 
     def invert(self, excess: Any, n: int, nodes: Array | None = None) -> Pieces:
         return invert(excess, n, self.space, self._nodes if nodes is None else nodes)

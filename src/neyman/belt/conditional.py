@@ -19,7 +19,6 @@ from neyman.smoothing import Basis, Fit, Smoother
 UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
 _SHAPES = 4
-_CAUTION = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +41,10 @@ class Ladder:
         return cls(inputs, output(below[np.searchsorted(ranked, inputs)]))
 
     def __call__(self, values: Array) -> Array:
-        width = np.ptp(self.inputs[len(self.inputs) // 4 :]) or 1.0
-        beyond = (values - values.clip(self.inputs[0], self.inputs[-1])) / width
+        width = min(np.ptp(self.inputs[len(self.inputs) // 4 :]), 1e280) or 1.0
+        beyond = (values - values.clip(self.inputs[0], self.inputs[-1])).clip(
+            -1e9 * width, 1e9 * width
+        ) / width
         return np.interp(values, self.inputs, self.outputs) + 2 * np.sign(beyond) * np.log1p(np.abs(beyond))
 
 
@@ -94,7 +95,7 @@ def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: A
     location, spread = np.full(len(y), np.median(y)), np.full(len(y), y.std() or 1.0)
     for step in range(8):
         residual = ((y - location) / spread).clip(-4, 4)
-        weight = precision / spread**2 / max(np.average(residual**2, weights=precision), 1e-6) / _CAUTION
+        weight = precision / spread**2 / max(np.average(residual**2, weights=precision), 1e-6)
         even = np.ptp(spread) < 0.3 * spread[0]
         weight = precision * (weight.sum() / precision.sum()) if even else weight
         centre = smoother.fit(
@@ -103,7 +104,7 @@ def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: A
         location = smoother.values(centre.coefficients)
         size = np.abs((y - location) / spread).clip(1e-6, 6)
         mean_size = np.average(size, weights=precision)
-        noise = max(np.average((size / mean_size - 1) ** 2, weights=precision), 0.05) * _CAUTION
+        noise = max(np.average((size / mean_size - 1) ** 2, weights=precision), 0.05)
         target = np.log(spread * mean_size * 1.25) + size / mean_size - 1
         width = smoother.fit(target, precision / noise, gram / noise)
         previous, spread = spread, np.exp(smoother.values(width.coefficients))

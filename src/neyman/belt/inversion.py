@@ -13,7 +13,8 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from neyman.data import Array
-from neyman.optimise import Batched, crossing, derivatives, descend, over_rows, spread
+from neyman.optimise import Batched, crossing, derivatives, descend, spread
+from neyman.parallel import over_rows
 from neyman.space import Space
 
 _ZOOMS = 12
@@ -271,11 +272,15 @@ def _from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) 
     piece, side, axis = (a.ravel() for a in np.indices((n, 2, d)))
     fixed, lean = np.eye(d, dtype=bool)[axis], shape[piece, axis] / shape[piece, axis, axis][:, None]
 
+    extremes = centre[piece]
+
     def profile(which: Array, points: Array) -> Array:
         value, at = points[:, 0], piece[which]
         start = centre[at] + lean[which] * (value - centre[at, axis[which], None])
         lower, upper = (np.where(fixed[which], value, bound) for bound in (space.lower, space.upper))
-        least = descend(lambda r, p: excess(owner[at[r]], p), start, lower, upper, step[at] / 2)[1]
+        extremes[which], least = descend(
+            lambda r, p: excess(owner[at[r]], p), start, lower, upper, step[at] / 2
+        )
         return np.sqrt((least + 1).clip(0))[:, None] - 1
 
     bound, inner, f_inner = (
@@ -299,7 +304,10 @@ def _from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) 
     lower, upper = outer.reshape(n, 2, d).swapaxes(0, 1)
 
     normal = ndtri(spread(2_049, d)[1:].clip(1e-9, 1 - 1e-9))
-    factor = np.linalg.cholesky(2 * shape / radius[:, None] / radius[..., None] + 1e-9 * np.eye(d))
+    # The line between an ellipsoid's two extremes along an axis is a row of its correlation matrix.
+    chords = np.diff(extremes.reshape(n, 2, d, d), axis=1)[:, 0] / (upper - lower)[:, None].clip(1e-300)
+    sizes, axes = np.linalg.eigh((chords + chords.swapaxes(1, 2)).clip(-2, 2) / 2)
+    factor = np.linalg.cholesky((axes * np.hypot(sizes, 0.03)[:, None]) @ axes.swapaxes(1, 2))
     factor *= ((upper - lower) / 2 / np.sqrt(d - 1))[..., None]
     points = (lower + upper)[:, None] / 2 + normal @ factor.swapaxes(1, 2)
     within = ((points >= lower[:, None]) & (points <= upper[:, None])).all(axis=2)

@@ -16,7 +16,8 @@ from neyman.belt.continuous import learn_continuous
 from neyman.belt.edges import Edges
 from neyman.belt.reweighting import Reweighted
 from neyman.data import Array
-from neyman.optimise import Batched, over_rows, spread
+from neyman.optimise import Batched, spread
+from neyman.parallel import over_rows, serial_blas
 from neyman.smoothing import Axis, Basis, Smoother, local_precision
 from neyman.space import Space
 from neyman.statistics import Statistic
@@ -207,6 +208,7 @@ def score_excess(score: Array, level: float) -> Array:
     return np.logaddexp(0, score) ** 2 / np.logaddexp(0, ndtri(level)) ** 2 - 1
 
 
+@serial_blas()
 def learn_null(
     statistic: Statistic,
     pairs: Calibration,

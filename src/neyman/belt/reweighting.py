@@ -15,7 +15,7 @@ from scipy.special import ndtr
 
 from neyman.belt.edges import Edges
 from neyman.data import Array
-from neyman.optimise import over_rows
+from neyman.parallel import over_rows
 from neyman.smoothing import Axis
 from neyman.statistics import Statistic
 

@@ -10,8 +10,9 @@ from scipy.special import chdtrc, chdtri, ndtr
 
 from neyman.belt.belt import Belt
 from neyman.data import Array, Blocks
-from neyman.optimise import Batched, over_rows
+from neyman.optimise import Batched
 from neyman.pairs import Dropped
+from neyman.parallel import over_rows
 from neyman.space import Space
 from neyman.statistics import Statistic, posterior_density, waldo
 

@@ -94,6 +94,8 @@ def load(path: str | Path, *objects: Any) -> Any:
         raise ValueError(
             f"{path} cannot be rebuilt ({error!r}). It is damaged, or needs a library that is missing."
         ) from error
+    if not hasattr(thing, "signature"):
+        raise ValueError(f"{path} is damaged: it holds no analysis, belt or model.")
     if objects:
         differs = f"What was passed to load is not what {path} was saved with: {', '.join(tree['outside'])}."
         try:

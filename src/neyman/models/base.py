@@ -12,8 +12,9 @@ import numpy as np
 from neyman.data import Array, Blocks
 from neyman.inputs import align, as_theta
 from neyman.models.prior import Prior
-from neyman.optimise import Batched, derivatives, over_rows, search
+from neyman.optimise import Batched, derivatives, search
 from neyman.pairs import Dropped, Pairs, as_pairs
+from neyman.parallel import over_rows, serial_blas
 from neyman.results import Estimate, Information, in_place
 from neyman.schema import Schema
 from neyman.space import Space
@@ -47,6 +48,7 @@ class Model:
         """Learn from pairs. Rows that cannot be used are dropped, and counted in `dropped`."""
         return self.fit_pairs(as_pairs(theta, x, weights=weights, given=given))
 
+    @serial_blas()
     def fit_pairs(self, pairs: Pairs) -> Self:
         seen = Seen.of(pairs.require(self.least_pairs, f"training a {type(self).__name__}"))
         self.seen = None  # a training that fails leaves no half-made model

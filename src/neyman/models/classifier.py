@@ -13,8 +13,8 @@ from neyman.models.neural import train_network
 from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Trunk
 from neyman.nets.heads import JointHead
-from neyman.optimise import over_rows
 from neyman.pairs import Pairs
+from neyman.parallel import over_rows
 from neyman.scaling import Scale
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from neyman.data import SOLE, Array, Blocks, Sets, Table, offsets_of
 from neyman.inputs import as_table
 from neyman.models.base import RatioModel
-from neyman.optimise import over_rows
 from neyman.pairs import SIZE, Conditions, Pairs, as_pairs
+from neyman.parallel import over_rows
 
 _NODES = {1: 40, 2: 14, 3: 7, 4: 5}  # along each parameter
 

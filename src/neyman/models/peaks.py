@@ -8,7 +8,8 @@ from neyman.data import Array, Blocks
 from neyman.models.base import RatioModel
 from neyman.models.neural import Network
 from neyman.nets.training import History
-from neyman.optimise import descend, over_rows
+from neyman.optimise import descend
+from neyman.parallel import over_rows
 
 
 class GaussianSum(RatioModel):

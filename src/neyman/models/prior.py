@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from neyman.data import Array
-from neyman.optimise import Batched, over_rows
+from neyman.optimise import Batched
+from neyman.parallel import over_rows
 from neyman.space import along_curve
 
 _DRAWS = 1 << 14

@@ -10,7 +10,8 @@ import numpy as np
 
 from neyman.data import Array
 from neyman.inputs import as_theta
-from neyman.optimise import over_rows, search
+from neyman.optimise import search
+from neyman.parallel import over_rows
 from neyman.space import Space
 
 

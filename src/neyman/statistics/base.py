@@ -9,7 +9,8 @@ import numpy as np
 from neyman.data import SOLE, Array, Blocks
 from neyman.inputs import as_array, as_theta
 from neyman.models.base import Seen, evaluate_pairs
-from neyman.optimise import Batched, over_rows
+from neyman.optimise import Batched
+from neyman.parallel import over_rows
 from neyman.schema import Schema
 from neyman.space import Space
 
