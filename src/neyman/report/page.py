@@ -37,7 +37,7 @@ h1.fail { border-color: #b3261e; background: #fbe9e7 }
 h1.inconclusive { border-color: #a86b00; background: #fff4dc }
 h2 { font-size: 1.15rem; margin: 2rem 0 .5rem; border-bottom: 1px solid #ccc }
 p { max-width: 50rem }
-table { border-collapse: collapse; font-size: .9rem }
+table { border-collapse: collapse; font-size: .9rem; margin-bottom: 1rem }
 th, td { text-align: left; vertical-align: top; padding: .25rem .8rem .25rem 0 }
 tr { border-top: 1px solid #e4e4e4 }
 th, td:not(:last-child) { white-space: nowrap }
