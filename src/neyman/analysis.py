@@ -184,7 +184,7 @@ class Analysis:
                 f"DO NOT TRUST these intervals: at {100 * failed[0].level:.4g}% they cover {failed[0].worst}. "
                 "Simulate more pairs there, or narrow the space."
             )
-        if any(check.verdict == "pass" for check in checks):
+        if sum(check.verdict == "pass" for check in checks) > len(checks) / 2:
             return "The intervals can be trusted: they passed the coverage check on pairs set aside for it."
         return (
             f"INCONCLUSIVE: no under-coverage was found, but {checks[0].effective_size:,.0f} check pairs cannot "

@@ -112,6 +112,16 @@ def offsets_of(sizes: Any) -> Array:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The first place of each different row, and which of those each row is. Rows are compared by a hash."""
+    bits = np.ascontiguousarray(rows + 0.0, dtype=float).view(np.uint64)
+    keys = np.zeros(len(rows), dtype=np.uint64)
+    for column in bits.T:
+        keys = (keys ^ column) * np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(32)
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
 def recode(table: Table, labels: Mapping[str, tuple[str, ...]]) -> Table:
     """The same table with its text numbered as in `labels`. Text that is not there becomes -1."""
     if table.labels == labels:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -200,7 +200,8 @@ def _partitions(theta: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
     for order in range(1, min(d, 3 if d <= 6 else 2) + 1):
         for axes in combinations(range(d), order):
             for bins in scales[order][: 2 if d > 6 and order > 1 else None]:
-                for shift in (0, 0.5) if bins**order * 15 <= n else ():
+                shifts = product((0, 1 / 3, 2 / 3), repeat=order) if d <= 3 and order < 3 else (0, 0.5)
+                for shift in shifts if bins**order * 15 <= n else ():
                     cells = (ranks[:, axes] * bins + shift).astype(int)
                     yield axes, cells @ (bins + 1) ** np.arange(order)
     for j, values in enumerate(theta.T):  # equal widths too, which isolate sparse tails

@@ -37,7 +37,11 @@ def as_block(data: Any, what: str = "x") -> Block:
         return _from_awkward(data, what)
     if getattr(getattr(data, "dtype", None), "names", None):
         return _from_columns({name: data[name] for name in data.dtype.names}, what)
-    frame = nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
+    frame = (
+        None
+        if isinstance(data, np.ndarray)
+        else nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
+    )
     if isinstance(frame, nw.Series):
         if frame.dtype in (nw.Object, nw.List) and len(frame) and np.ndim(frame[0]):
             return _from_ragged(frame.to_list(), what)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neyman.data import Array
+from neyman.data import Array, distinct_rows
 from neyman.optimise import spread
 from neyman.parallel import over_rows
 from neyman.smoothing import Basis, prior_variances
@@ -22,7 +22,7 @@ _MOST_ATOMS = 1_500
 _NOTICEABLE = 0.008  # an outcome less likely than this moves coverage too little to matter
 _CELLS = 768
 _MARGIN = 1.0  # standard errors added to each p-value: one outcome lost can cost far more than it weighs
-_TIE = 1e-6
+_TIE = 1e-4  # well above the rounding of a single-precision network
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +40,7 @@ class Atoms:
         self, statistic: Statistic, theta: Array, points: Array, conditions: Array
     ) -> Callable[[Array, Array], Array]:
         """For θ of interest (n, p) and full points (n, candidates, d): from (t, p of the rest) to p."""
-        keys, first, node = np.unique(
-            np.hstack([theta, conditions]), axis=0, return_index=True, return_inverse=True
-        )
+        first, node = distinct_rows(np.hstack([theta, conditions]))
         values = statistic.evaluate(theta[first, None], self.summary[None])
         order = np.argsort(-values, axis=1)
         values = np.take_along_axis(values, order, axis=1)
@@ -61,7 +59,7 @@ class Atoms:
         size = np.median(np.abs(values[np.isfinite(values)])) if np.isfinite(values).any() else 1.0
 
         def pvalue(t: Array, beyond: Array) -> Array:
-            least = t.clip(-1e300, 1e300) - _TIE * np.abs(t).clip(1e-6 * size, 1e300)
+            least = t.clip(-1e300, 1e300) - _TIE * np.abs(t).clip(0.01 * size, 1e300)
             count, step = np.zeros(len(t), dtype=int), 1 << values.shape[1].bit_length()
             while step := step // 2:  # a binary search in every row at once
                 further = np.minimum(count + step, values.shape[1])
@@ -87,18 +85,15 @@ def learn_atoms(
 
     def outcomes(rows: Array) -> tuple[Array, Array, Array]:
         """Two x are one outcome if the statistic cannot tell them apart."""
-        mixer = np.random.default_rng(0).integers(
-            1, 2**63, summary.shape[1] + 7 + conditions.shape[1], dtype=np.uint64
-        )
-        _, distinct, same = np.unique(_hash(summary[rows], mixer), return_index=True, return_inverse=True)
+        distinct, same = distinct_rows(summary[rows])
         prints = over_rows(
             lambda r: statistic.evaluate(probes, summary[rows[distinct[r]], None]), len(distinct), 7
         )
         with np.errstate(over="ignore"):
-            prints = (prints / (np.nanmedian(np.abs(prints[np.isfinite(prints)])) or 1)).astype(np.float32)
-        blind = (prints.min(axis=1) == prints.max(axis=1)) * np.arange(1, len(prints) + 1)  # saturated
-        keys = _hash(np.hstack([prints[same], conditions[rows]]), mixer) + blind[same].astype(np.uint64)
-        return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
+            prints = (prints / (np.median(np.abs(np.nan_to_num(prints))) or 1)).astype(np.float32)
+        saturated = (prints.min(axis=1) == prints.max(axis=1)) * np.arange(1, len(prints) + 1)
+        first, label = distinct_rows(np.column_stack([prints[same], saturated[same], conditions[rows]]))
+        return first, label, np.bincount(label)
 
     order = along_curve(theta)
     starts = np.linspace(0, max(len(order) - 100, 0), 20).astype(int)
@@ -172,8 +167,3 @@ def _fit_rates(design: Array, scales: Array, table: Array) -> tuple[Array, Array
         prior = prior_variances(coefficients, used, scales).clip(1e-6, 1e8)
     doubled = inverse[:, upper[0], upper[1]] * np.where(upper[0] == upper[1], 1, 2)
     return coefficients, ((expected / exposure) ** 2 * (doubled @ products.T)).sum(axis=0).clip(1e-12)
-
-
-def _hash(rows: Array, mixer: Array) -> Array:
-    bits = np.ascontiguousarray(rows + 0.0, dtype=float).view(np.uint64)
-    return ((bits ^ bits >> np.uint64(29)) * (mixer[: rows.shape[1]] | np.uint64(1))).sum(axis=1)

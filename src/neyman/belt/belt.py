@@ -15,7 +15,7 @@ from neyman.belt.inversion import Pieces, invert
 from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
 from neyman.belt.null import Calibration, LearnedNull, Null, learn_null
 from neyman.belt.regions import Regions
-from neyman.data import Array, Blocks, Sets, offsets_of
+from neyman.data import Array, Blocks, Sets, distinct_rows, offsets_of
 from neyman.inputs import align, as_table, as_theta, check_level, effective_size
 from neyman.optimise import spread
 from neyman.pairs import Conditions, Dropped, condition_values
@@ -215,7 +215,7 @@ class Belt:
         rows = same = np.arange(len(chunk.summary))
         if len(nodes) > 500:  # a scan this fine means counts, whose rows repeat
             both = np.hstack([chunk.summary, chunk.conditions])
-            _, rows, same = np.unique(both, axis=0, return_index=True, return_inverse=True)
+            rows, same = distinct_rows(both)
         pieces = self.invert(
             self.null.excess(chunk.summary[rows], chunk.conditions[rows], level), len(rows), nodes
         )
@@ -265,7 +265,7 @@ class Belt:
             )
             found = np.bincount(coarse.owner, holds, len(theta))[accepted] > 0
             if found.all() and np.abs(sizes[0] - sizes[1]).sum() <= 0.002 * d**3 * sizes[1].sum():
-                return self._scan(count)
+                return self._scan(count if count == counts[0] else finer)  # fine structure gets a margin
             coarse = fine
         return self._scan(counts[-1])
 

@@ -29,8 +29,13 @@ class Pieces(NamedTuple):
     size: Array
 
 
-def invert(excess: Batched, n: int, space: Space, nodes: Array, steps: int = 40) -> Pieces:
-    """`nodes` (m, d) holds the first scan's values along each axis; `steps` limits refinement of an end."""
+def invert(
+    excess: Batched, n: int, space: Space, nodes: Array, steps: int = 40, smooth: bool = True
+) -> Pieces:
+    """`nodes` (m, d) holds the first scan's values along each axis; `steps` limits refinement of an end.
+
+    Without `smooth`, dips are taken for noise, and only followed for a row that has nothing inside.
+    """
     d = len(space)
 
     def distance(rows: Array, points: Array) -> Array:  # close to linear near an end point
@@ -39,7 +44,7 @@ def invert(excess: Batched, n: int, space: Space, nodes: Array, steps: int = 40)
 
     def solve(rows: Array) -> Array:
         if d == 1:
-            pieces = _intervals(distance, rows, nodes[:, 0], steps)
+            pieces = _intervals(distance, rows, nodes[:, 0], steps, smooth)
         elif d <= 3:
             pieces = _on_grids(distance, rows, space, len(nodes), steps)
         else:
@@ -57,7 +62,7 @@ def _evaluate(f: Batched, rows: Array, points: Array) -> Array:
     return over_rows(lambda r: f(rows[r], points if shared else points[r]), len(rows), points.shape[1])
 
 
-def _intervals(f: Batched, rows: Array, nodes: Array, steps: int) -> Pieces:
+def _intervals(f: Batched, rows: Array, nodes: Array, steps: int, smooth: bool) -> Pieces:
     grid, found = nodes[None], []
     for zoom in range(_ZOOMS):
         values = _evaluate(f, rows, grid[..., None])
@@ -77,6 +82,8 @@ def _intervals(f: Batched, rows: Array, nodes: Array, steps: int) -> Pieces:
         before, after = (node - 1).clip(0), (node + 1).clip(max=last)
         depth = values[window, node]
         steep = np.maximum(values[window, before], values[window, after]) - depth > 0.02 * depth
+        if not smooth:
+            steep &= (zoom < 4) & (depth == values.min(axis=1)[window])
         if zoom:  # a dip on the rim of a window was the slope of its parent's
             steep &= ((node > 0) | (grid[window, 0] == nodes[0])) & (
                 (node < last) | (grid[window, -1] == nodes[-1])

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from neyman.belt.edges import Edges
-from neyman.data import Array, Blocks
+from neyman.data import Array, Blocks, distinct_rows
 from neyman.optimise import search
 from neyman.results import Result, flag_text, in_place
 from neyman.statistics import Statistic
@@ -37,8 +37,9 @@ class OneSided(Statistic):
 
     def extend(self, summary: Array) -> Array:
         space = self.edges.space
-        best, least = search(self.base.against(summary), len(summary), space.lower, space.upper)
-        return np.column_stack([summary, best, least])
+        first, same = distinct_rows(summary)
+        best, least = search(self.base.against(summary[first]), len(first), space.lower, space.upper)
+        return np.column_stack([summary, best[same], least[same]])
 
     def evaluate(self, theta: Array, summary: Array) -> Array:
         theta = self.edges.inset(theta)
@@ -126,9 +127,7 @@ def limits(belt: Any, chunks: Iterable[Any], level: float, direction: int, cls: 
     near, far = (float(end[0]) for end in (belt.space.lower, belt.space.upper)[::direction])
 
     def solve(summary: Array, conditions: Array) -> Array:
-        _, first, same = np.unique(
-            np.hstack([summary, conditions]), axis=0, return_index=True, return_inverse=True
-        )
+        first, same = distinct_rows(np.hstack([summary, conditions]))
         summary, conditions = statistic.extend(summary[first]), conditions[first]
         excess = (
             null.cls_excess(summary, conditions, level, near)

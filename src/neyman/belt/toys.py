@@ -16,7 +16,7 @@ from neyman.belt.calibration import calibration_of
 from neyman.belt.inversion import Pieces, invert
 from neyman.belt.limits import OneSided, band_rows
 from neyman.belt.null import Calibration, Null, nuisance_values, score_excess
-from neyman.data import Array
+from neyman.data import Array, distinct_rows
 from neyman.optimise import Batched
 from neyman.pairs import as_pairs
 from neyman.schema import Schema
@@ -63,7 +63,9 @@ class ToyNull:
         with self.lock:
             theta = np.tile(point[self.order], (count, 1))
             x = self.schema.read(
-                simulate_at(self.simulator, theta, seed=(self.seed, stage), executor=self.executor)
+                simulate_at(
+                    self.simulator, theta, seed=(self.seed, stage), executor=self.executor, least_rows=2_000
+                )
             )
         return np.concatenate(
             [self.statistic.summarise(blocks) for _, blocks in self.schema.usable_chunks(x)]
@@ -103,9 +105,11 @@ class ToyNull:
 
     def _by_theta(self, theta: Array, t: Array, target: Array | None = None) -> Array:
         p = np.empty(len(t))
-        distinct, group = np.unique(theta, axis=0, return_inverse=True)
+        first, group = distinct_rows(theta)
         order = np.argsort(group)
-        for value, rows in zip(distinct, np.split(order, np.cumsum(np.bincount(group))[:-1]), strict=False):
+        for value, rows in zip(
+            theta[first], np.split(order, np.cumsum(np.bincount(group))[:-1]), strict=False
+        ):
             p[rows] = self._tail(value, t[rows], None if target is None else target[rows])
         return np.where(np.isnan(t), np.nan, p)
 
@@ -180,13 +184,13 @@ class ToyBelt(Belt):
             raise ValueError(
                 "Toy regions are limited to two parameters of interest. Use pvalue, or calibrate."
             )
-        return invert(excess, n, self.space, self._nodes, steps=8)
+        return invert(excess, n, self.space, self._nodes, steps=8, smooth=False)
 
     @cached_property
     def _nodes(self) -> Array:
         """Counts can accept slivers beyond the main interval, so they get a finer scan."""
         assert self.pairs is not None
-        repeats = len(np.unique(self.pairs.summary, axis=0)) < 0.5 * len(self.pairs.summary)
+        repeats = len(distinct_rows(self.pairs.summary)[0]) < 0.5 * len(self.pairs.summary)
         return self._scan(
             17 if len(self.space) > 1 else 513 if repeats and len(self.null.nuisances) == 1 else 65
         )

@@ -107,5 +107,9 @@ class GaussianAnsatz(GaussianSum):
         theta, _ = self.best_fit(summary, space.lower - space.width / 2, space.upper + space.width / 2)
         errors = np.sqrt(np.diagonal(covariance, axis1=2, axis2=3))
         nearest = (np.abs(theta - centres) / errors).max(axis=2).argmin(axis=0), np.arange(len(theta))
-        curvature = self._curvature(summary, theta, errors[nearest] / 4)
-        return theta, np.where(np.isnan(curvature), covariance[nearest], curvature)
+        found = covariance[nearest]
+        for _ in range(2):  # across a whole σ, since a sum of peaks has ripples
+            step = 1 / np.sqrt(np.diagonal(np.linalg.inv(found), axis1=1, axis2=2))
+            curvature = self._curvature(summary, theta, step)
+            found = np.where(np.isnan(curvature), found, curvature)
+        return theta, found

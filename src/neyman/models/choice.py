@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from neyman.models.ansatz import GaussianAnsatz
+from neyman.nets.training import Diverged
 from neyman.pairs import Pairs
 
 _WORTHWHILE = 0.004  # nats; for less, one peak is kept, since it is faster and its estimate is exact
@@ -19,6 +20,9 @@ def best_ansatz(pairs: Pairs, **settings: Any) -> GaussianAnsatz:
 
     with ThreadPoolExecutor(1) as pool:  # a small network keeps only one core busy
         rival = pool.submit(train, 4 if len(pairs.names) <= 3 else 2)
-        single, several = train(1), rival.result()
+        single = train(1)
+    if isinstance(rival.exception(), Diverged):
+        return single
+    several = rival.result()
     gains = single.network.held_out - several.network.held_out  # the same batches, so the noise cancels
     return several if gains.mean() > _WORTHWHILE + 2 * gains.std() / np.sqrt(len(gains)) else single

@@ -81,7 +81,7 @@ class GaussianHead(Head):
         self.regression, self.residual = regression.astype(np.float32), residual.astype(np.float32)
         self.inverse_residual = np.linalg.inv(residual).astype(np.float32)
 
-        outputs = 1 + d + d * d + shaped * (2 * d * d + 2 * d)
+        outputs = 1 + d + d * d + shaped * d * (2 + d + len(_bends(d)))
         self.network = MLP((k, *hidden, outputs * components), rng)
         self.shortcut = Dense(k, d, rng, gain=0.0)
         if components > 1:
@@ -99,8 +99,14 @@ class GaussianHead(Head):
         centre = centre + xp.sum(constant(self.residual)[:, :, None] * shift[:, None], axis=2)
 
         root, eye = root.reshape(n, d, d, -1), np.eye(d, dtype=np.float32)[:, :, None]
-        log_diagonal = xp.sum(root * eye, axis=1)
-        root = (root * np.tri(d, k=-1, dtype=np.float32)[:, :, None] + eye) * xp.exp(log_diagonal)[:, None]
+        log_diagonal = xp.sum(root * eye, axis=1).clip(-12, 12)
+        # A symmetric root, close to the exponential of the outputs. It turns smoothly with a tilted peak, where
+        # a triangular one would jerk, and its determinant is still exact.
+        root = (root * np.tri(d, k=-1, dtype=np.float32)[:, :, None] / 2 + eye) * xp.exp(log_diagonal / 4)[
+            :, None
+        ]
+        for _ in range(2):
+            root = xp.sum(root[:, :, :, None] * root[:, :, None], axis=1)
         inverse = constant(self.inverse_residual)
         root = xp.sum(inverse[:, :, None, None] * root[:, :, None], axis=1)
         log_volume = xp.sum(log_diagonal, axis=1, keepdims=True) + xp.sum(xp.log(xp.diagonal(inverse)))
@@ -133,19 +139,24 @@ class GaussianHead(Head):
 
 
 def _reshape_flanks(u: Any, shape: Any) -> Any:
+    """Straighten a curved ridge, and then stretch the flanks across it."""
     xp, d = u.__array_namespace__(), len(u)
     tail, tilt, skew, bend = xp.split(shape, [d, 2 * d, 2 * d + d * d])
+    if d > 1:
+        sides = u / xp.sqrt(1 + xp.sum(u * u, axis=0) / 36)  # quadratic out to about 6σ, and linear beyond
+        u = u + sum(bend[i * d : (i + 1) * d] * (u[j] * sides[k]) for i, (j, k) in enumerate(_bends(d)))
     spread = 1 + u * u / 4
     side = u / (2 * xp.sqrt(spread))  # from -1 to 1
-    # Far out |v| grows as a positive power of |u|, so no second maximum appears.
+    # Far out the result grows as a positive power of |u|, so no second maximum appears.
     stretch = 0.5 * xp.log(spread) * (xp.exp(2 * tail + tilt * side) - 1)
     for j in range(d):
         stretch = stretch + 2 * skew[j * d : (j + 1) * d] * side[j]
-    v = u * xp.exp(xp.minimum(stretch, 5.0))
-    for j in range(d - 1):  # lower-triangular, so v vanishes only where u does
-        later = (np.arange(d) > j).astype(np.float32).reshape(d, *[1] * (u.ndim - 1))
-        v = v + 2 * later * bend[j * d : (j + 1) * d] * (u[j] * side[j])
-    return v
+    return u * xp.exp(xp.minimum(stretch, 5.0))
+
+
+def _bends(d: int) -> list[tuple[int, int]]:
+    """Products of residuals that may be added to each one. In a plane all are, so no direction is special."""
+    return [(0, 0), (0, 1), (1, 1)] if d == 2 else [(j, j) for j in range(d) if d > 1]
 
 
 class TalkHead(Head):

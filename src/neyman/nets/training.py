@@ -85,6 +85,7 @@ def _run(
         flat, average, optimiser = state
         batch, (rate, warm, fade) = inputs
         values, gradient = jax.value_and_grad(loss, has_aux=True)(flat, batch, warm, fade)
+        gradient = jnp.where(jnp.abs(gradient) < 1e15, gradient, 0)  # one wild row must not end the training
         update, optimiser = _ADAM.update(gradient + 2 * l2 * flat, optimiser)
         flat = flat - rate * (update + decay * flat)
         return (flat, _AVERAGING * average + (1 - _AVERAGING) * flat, optimiser), jnp.stack(values)
@@ -142,12 +143,13 @@ def train(
             averaged = (state[1], *state[1:])
             values = np.concatenate([run(averaged, batch, still)[1] for batch in held_out])
             score = float(values[:, 0].mean())
-            log.append((done, float(np.concatenate(losses)[:, 0].mean()), score))
-            if not np.isfinite(log[-1]).all():
+            trained = np.concatenate(losses)[:, 0]
+            if np.isfinite(trained).mean() < 0.9 or np.isnan(score):
                 raise Diverged(
                     f"Training diverged at step {done:,}: the loss is not finite. "
                     "Use the default loss, or a lower learning_rate."
                 )
+            log.append((done, float(trained[np.isfinite(trained)].mean()), score))
             on_round(float(values[:, 1].mean()))
             advance(round_steps)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array
+from neyman.data import Array, distinct_rows
 from neyman.inputs import as_theta
 from neyman.optimise import search
 from neyman.parallel import over_rows
@@ -34,7 +34,9 @@ class Problem:
 
     def likelihood_ratio(self, theta: Array, x: Array) -> Array:
         """The exact statistic, -2 log [L(θ) / max L], with the maximum inside the space."""
-        distinct, same = np.unique(x.reshape(-1, x.shape[-1]), axis=0, return_inverse=True)
+        flat = x.reshape(-1, x.shape[-1])
+        first, same = distinct_rows(flat)
+        distinct = flat[first]
 
         def cost(rows: Array, points: Array) -> Array:
             return -self.log_likelihood(points, distinct[rows, None])

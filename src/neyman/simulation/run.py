@@ -107,12 +107,16 @@ def simulate_at(
     seed: int | Sequence[int],
     executor: Any = None,
     timeout: float | None = None,
+    least_rows: int = 1,
 ) -> Observations:
-    """One observation at each row of `theta`. Failed rows are NaN, with reasons in ``.source.failures``."""
+    """One observation at each row of `theta`. Failed rows are NaN, with reasons in ``.source.failures``.
+
+    The simulator is called on at least `least_rows` rows at a time.
+    """
     theta, stream = as_theta(theta)[0], _stream(seed, 2)
     if not len(theta):
         raise ValueError("theta has no rows. Give at least one.")
-    size = -(-len(theta) // CHUNKS_AT)
+    size = max(-(-len(theta) // CHUNKS_AT), least_rows)
     tasks = [Task(start, theta[start : start + size], stream) for start in range(0, len(theta), size)]
     chunks = _run(Runner(simulator, timeout), tasks, executor, len(theta))
     return Observations.of(Simulated.in_memory(list(chunks)))

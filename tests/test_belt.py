@@ -1,0 +1,227 @@
+"""Coverage by brute force at fixed θ, the bounds included, and regions against exact answers."""
+
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+from helpers import across, allowance, bounded, distance
+from scipy import stats
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import neyman as ny
+from neyman import problems
+from neyman.problems import brute_force
+
+LEVELS = np.array([0.68, 0.9, 0.95])
+
+
+@cache
+def gaussian_belt(d=1):
+    problem = problems.gaussian(-6, 6, d)
+    return ny.calibrate(distance, *problem.sample(20_000), space=problem.space)
+
+
+def test_waldo_under_a_wrong_prior_covers_at_every_level():
+    problem = problems.gaussian()
+    belt = ny.calibrate(lambda t, x: (0.8 * x - t) ** 2 / 0.8, *problem.sample(20_000), space=problem.space)
+    found = brute_force(belt, problem, across(problem.space, 13), LEVELS, n=20_000)
+    assert (np.abs(found - LEVELS) < allowance(LEVELS, 20_000, 5_000)).all()
+
+
+@pytest.mark.parametrize("name", ["skewed", "heavy_tailed", "two_branches", "varying_resolution"])
+def test_a_bounded_likelihood_ratio_covers_on_the_bounds(name):
+    problem = getattr(problems, name)()
+    belt = ny.calibrate(problem.likelihood_ratio, simulator=problem, space=problem.space, n=30_000)
+    theta = problem.space.lower + problem.space.width * np.array([[0, 0.03, 0.07, 0.5, 0.93, 0.97, 1]]).T
+    assert np.abs(brute_force(belt, problem, theta, n=10_000) - 0.9).max() < allowance(0.9, 10_000, 2_500)
+
+
+def test_two_dimensions_with_corners():
+    problem = problems.gaussian(-5, 5, 2)
+    belt = ny.calibrate(bounded(-5, 5), *problem.sample(30_000), space=problem.space)
+    assert np.abs(brute_force(belt, problem, across(problem.space, 4)) - 0.9).max() < 0.03
+
+
+@pytest.mark.parametrize("change", [np.exp, np.log, lambda t: 1e-20 * t, lambda t: -1 / (1 + t), np.ceil])
+def test_any_rising_function_of_a_statistic_covers(change):
+    problem = problems.gaussian()
+    belt = ny.calibrate(
+        lambda t, x: change(distance(t, 0.9 * x)), *problem.sample(20_000), space=problem.space
+    )
+    found = brute_force(belt, problem, across(problem.space, 7))
+    assert found.min() > 0.9 - allowance(0.9, 10_000, 3_000)
+    assert found.max() < (0.97 if change is np.ceil else 0.9 + allowance(0.9, 10_000, 3_000))
+
+
+@pytest.mark.parametrize(
+    ("problem", "chance", "outcomes"),
+    [
+        (problems.counting(), lambda k, mu: stats.poisson.pmf(k, mu + 3), 60),
+        (problems.binomial(), lambda k, p: stats.binom.pmf(k, 20, p), 21),
+    ],
+)
+def test_counts_cover_exactly(problem, chance, outcomes):
+    belt = ny.calibrate(problem.likelihood_ratio, *problem.sample(60_000), space=problem.space)
+    theta, k = across(problem.space, 201), np.arange(outcomes)
+    accepted = belt.covers(np.repeat(theta, outcomes), np.tile(k, len(theta))).reshape(len(theta), -1)
+    chances, t = chance(k, theta), problem.likelihood_ratio(theta[:, None], k[None, :, None] + 0.0)
+    exact = (chances[:, None] * (t[:, None] >= t[:, :, None] - 1e-9)).sum(axis=2) > 0.1
+    found = (chances * accepted).sum(axis=1)
+    assert found.min() >= 0.885
+    assert found.mean() == pytest.approx((chances * exact).sum(axis=1).mean(), abs=0.015)
+    regions = belt.region(k)
+    inside = [[any(p.lower <= value <= p.upper for p in regions[i]) for i in k] for value in theta[1:-1:7]]
+    assert np.mean(inside == accepted[1:-1:7]) > 0.998
+
+
+def test_an_atom_inside_continuous_data():
+    def censored(theta, rng):
+        return rng.normal(theta).clip(0)
+
+    belt = ny.calibrate(distance, simulator=censored, space=ny.Space(mu=(0, 5)), n=40_000)
+    assert brute_force(belt, censored, np.linspace(0, 2.5, 26)).min() > 0.9 - allowance(0.9, 10_000, 5_000)
+
+
+def test_nuisances_cover_at_every_value():
+    def simulate(theta, rng):
+        return rng.normal(theta[:, 0], theta[:, 1])
+
+    space = ny.Space(mu=(-10, 10), sigma=(0.5, 2))
+    belt = ny.calibrate(
+        lambda t, x: (x[..., 0] - t[..., 0]) ** 2, simulator=simulate, space=space, n=40_000, interest="mu"
+    )
+    found = brute_force(belt, simulate, [[0, 2], [10, 2], [0, 1]])
+    assert np.abs(found[:2] - 0.9).max() < allowance(0.9, 10_000, 3_000)
+    assert found[2] > 0.99
+    assert belt.region([0.0]).upper[0, 0] == pytest.approx(2 * 1.645, rel=0.06)
+
+
+def test_a_users_statistic_is_profiled():
+    problem = problems.gaussian(-6, 6, 2)
+
+    def tilted(theta, x):
+        a, b = np.moveaxis(x - theta, -1, 0)
+        return a**2 + (b - a / 2) ** 2
+
+    belt = ny.calibrate(tilted, *problem.sample(5_000), space=problem.space, interest=["theta0"])
+    assert belt.statistic.evaluate(np.array([[1.0]]), np.array([[3.0, 0.5]])) == pytest.approx(4, abs=1e-4)
+
+
+def test_coverage_holds_for_each_known_condition():
+    rng = np.random.default_rng(0)
+    theta, noise = rng.uniform(-10, 10, 40_000), rng.uniform(0.3, 3, 40_000)
+    belt = ny.calibrate(distance, theta, rng.normal(theta, noise), given=noise)
+    for value in (0.35, 1, 3):
+        covered = belt.covers(0.0, rng.normal(0, value, 10_000), given=value)
+        assert covered.mean() == pytest.approx(0.9, abs=allowance(0.9, 10_000, 3_000))
+        assert belt.region([0.0], given=value).upper[0, 0] == pytest.approx(1.645 * value, rel=0.06)
+    assert belt.region([0.0], given=30).unusable.all()
+    with pytest.raises(ValueError, match="given="):
+        belt.region([0.0])
+
+
+def test_weights_shape_the_null():
+    problem, rng = problems.gaussian(), np.random.default_rng(0)
+    theta = problem.space.sample(60_000, rng)
+    noise = rng.normal(0, 1.5, theta.shape)
+    weights = stats.norm.pdf(noise) / stats.norm.pdf(noise, 0, 1.5) * np.exp(theta / 3)
+    belt = ny.calibrate(distance, theta, theta + noise, weights=weights, space=problem.space)
+    assert np.abs(brute_force(belt, problem, across(problem.space, 5)) - 0.9).max() < allowance(
+        0.9, 10_000, 10_000
+    )
+    with pytest.raises(ValueError, match="Negative weights"):
+        ny.calibrate(distance, theta, theta + noise, weights=noise)
+
+
+def test_a_quantile_regressor_of_the_users():
+    problem = problems.gaussian()
+    regressor = HistGradientBoostingRegressor(
+        loss="quantile", quantile=0.5, max_iter=60, max_depth=2, min_samples_leaf=2_000
+    )
+    belt = ny.calibrate(distance, *problem.sample(20_000), space=problem.space, regressor=regressor)
+    found = brute_force(belt, problem, across(problem.space, 5), LEVELS)
+    assert (np.abs(found - LEVELS) < allowance(LEVELS, 10_000, 2_000)).all()
+    with pytest.raises(ValueError, match="levels="):
+        belt.region([0.0], 0.999)
+
+
+def test_adaptive_simulation_goes_to_the_edge_of_the_observed_region():
+    problem, drawn = problems.gaussian(-10, 10, 2), []
+
+    def simulate(theta, rng):
+        drawn.append(theta)
+        return problem(theta, rng)
+
+    belt = ny.calibrate(distance, simulator=simulate, space=problem.space, n=6_000, observed=[[3.0, 3.0]])
+    assert np.mean(np.linalg.norm(np.concatenate(drawn) - 3, axis=1) < 4) > 0.5  # 0.13 if uniform
+    assert belt.region([[3.0, 3.0]]).size[0] == pytest.approx(np.pi * stats.chi2.ppf(0.9, 2), rel=0.1)
+
+
+def test_regions_nest_and_agree_with_the_tests():
+    belt, (theta, x) = gaussian_belt(), problems.gaussian().sample(5_000, 3)
+    sizes = []
+    for level in (0.5, 0.9, 0.9973):
+        regions = belt.region(x, level)
+        inside = ((regions.lower <= theta) & (theta <= regions.upper))[:, 0]
+        assert (inside == belt.covers(theta, x, level)).all()
+        assert (inside == (distance(theta, x) <= belt.critical_value(theta, level))).all()
+        sizes.append(regions.size)
+    assert (np.diff(sizes, axis=0) >= 0).all()
+    ends = belt.region([0.3])
+    np.testing.assert_allclose(belt.pvalue([ends.lower[0], ends.upper[0]], [0.3]), 0.1, atol=1e-4)
+
+
+def test_flags_and_unusable_rows_stay_in_place():
+    regions = gaussian_belt().region([0, np.nan, 5.5, 1_000, np.inf])
+    assert regions.to_frame()["flags"].tolist() == ["", "unusable", "at_edge", "empty unusual", "unusable"]
+    assert np.isnan(regions.lower[[1, 3, 4]]).all()
+    assert regions.pieces.tolist() == [1, 0, 1, 0, 0]
+    assert len(gaussian_belt().region(np.empty(0))) == 0
+
+
+@pytest.mark.parametrize("d", [2, 3, 5])
+def test_regions_are_the_exact_balls(d):
+    belt, centre = gaussian_belt(d), np.linspace(-1, 1, d)
+    regions, radius = belt.region(centre), np.sqrt(stats.chi2.ppf(0.9, d))
+    np.testing.assert_allclose(regions.upper[0] - centre, radius, rtol=0.03)
+    np.testing.assert_allclose(centre - regions.lower[0], radius, rtol=0.03)
+    volume = np.pi ** (d / 2) / math.gamma(d / 2 + 1) * (regions.upper - centre).mean() ** d
+    assert regions.size[0] == pytest.approx(volume, rel=0.04)
+    corner = belt.region(np.full(d, 6.0))
+    assert corner.at_edge[0]
+    assert corner.size[0] == pytest.approx(volume / 2**d, rel=0.25)
+
+
+def test_many_narrow_pieces_are_all_found():
+    def simulate(theta, rng):
+        return rng.normal(np.sin(24 * theta), 0.02)
+
+    space = ny.Space(phase=(0, 2 * np.pi))
+    belt = ny.calibrate(lambda t, x: distance(np.sin(24 * t), x), simulator=simulate, space=space, n=5_000)
+    assert belt.region([0.5]).pieces[0] == 48
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda b: b.region([0], 90), "use 0.9"),
+        (lambda b: b.region([0], 0.9999), "at least 100,000 calibration pairs"),
+        (lambda b: b.pvalue([0, 1], [0, 1, 2]), "lengths differ"),
+        (lambda b: b.pvalue([9], [0]), "outside"),
+        (lambda b: b.region(np.zeros((3, 2))), "2 columns"),
+        (lambda b: ny.calibrate(distance, np.arange(50), np.arange(50)), "Too few pairs"),
+        (lambda b: ny.calibrate(ny.GaussianAnsatz(), np.arange(500), np.arange(500)), "not a statistic"),
+        (
+            lambda b: ny.calibrate(lambda t, x: (x[:, 0] - t[:, 0]) ** 2, *problems.gaussian().sample(500)),
+            "broadcast",
+        ),
+        (
+            lambda b: ny.calibrate(distance, *problems.gaussian().sample(500), space=ny.Space(a=(-6, 60))),
+            "Narrow",
+        ),
+    ],
+)
+def test_mistakes_name_their_remedy(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(gaussian_belt())

@@ -1,0 +1,54 @@
+"""The inversion, on shapes whose answers are known."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from neyman import Space
+from neyman.belt.inversion import invert
+
+
+def pieces_of(excess, d, nodes=25):
+    space = Space(**{f"t{i}": (-10, 10) for i in range(d)})
+    scan = np.linspace(space.lower, space.upper, nodes)
+    return invert(
+        lambda rows, points: np.broadcast_to(excess(points), (len(rows), points.shape[1])), 1, space, scan
+    )
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.floats(-9, 9), st.floats(-5, -0.1), st.sampled_from([np.positive, np.sqrt, lambda t: np.log2(1 + t)])
+)
+def test_an_interval_of_any_width(centre, power, shape):
+    half = 10**power
+    pieces = pieces_of(lambda t: shape(((t[..., 0] - centre) / half) ** 2) - 1, 1)
+    np.testing.assert_allclose(
+        np.ravel([pieces.lower, pieces.upper]), [centre - half, centre + half], atol=1e-4 * half
+    )
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.floats(-6, 6), st.floats(-3, 0.4), st.floats(1, 20), st.floats(0, np.pi))
+def test_an_ellipse_of_any_size_and_tilt(centre, power, ratio, angle):
+    radii, (c, s) = 10**power / np.array([1, ratio]), (np.cos(angle), np.sin(angle))
+    turn = np.array([[c, -s], [s, c]])
+    pieces = pieces_of(lambda t: (((t - centre) @ turn / radii) ** 2).sum(axis=-1) - 1, 2)
+    assert pieces.size == pytest.approx([np.pi * radii.prod()], rel=0.05)
+    np.testing.assert_allclose(pieces.upper[0] - centre, np.linalg.norm(turn * radii, axis=1), rtol=0.04)
+
+
+def test_a_thin_ring_is_one_piece():
+    pieces = pieces_of(lambda t: ((np.linalg.norm(t, axis=-1) - 4) / 0.15) ** 2 - 1, 2)
+    assert pieces.size == pytest.approx([2 * np.pi * 4 * 0.3], rel=0.04)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 4])
+def test_separate_pieces_and_no_piece(d):
+    def two(t):
+        return np.minimum(((t - 4) ** 2).sum(axis=-1), ((t + 3) ** 2).sum(axis=-1)) / 0.25 - 1
+
+    pieces = pieces_of(two, d, 13)
+    np.testing.assert_allclose(pieces.lower, np.outer([-3.5, 3.5], np.ones(d)), atol=0.02)
+    assert len(pieces_of(lambda t: two(t) + 2, d, 13).owner) == 0
