@@ -84,8 +84,8 @@ class Intervals:
         return cls(
             profile("Coverage", mean, covered, Column(along, truth), edges, None, level),
             profile("Mean length (GeV)", mean, length, Column(along, truth[:_REGIONS]), edges, None),
-            plain_mean(covered),
-            plain_mean(length),
+            _plain_mean(covered),
+            _plain_mean(length),
         )
 
     def summary(self) -> dict[str, float]:
@@ -101,7 +101,7 @@ class Intervals:
         return pd.DataFrame(bins | measured("length", length.value, length.error))
 
 
-def plain_mean(values: Array) -> tuple[float, float]:
+def _plain_mean(values: Array) -> tuple[float, float]:
     return mean(values, np.ones(len(values)))
 
 

@@ -19,8 +19,7 @@ from neyman.inputs import as_observations
 from neyman.models.choice import best_ansatz
 from neyman.nets.sets import EnergyFlow, ParticleFlow
 from neyman.pairs import as_pairs
-from neyman.performance import gaussian_fit, resolution, response
-from neyman.performance.profiles import width
+from neyman.performance import GaussianFit, gaussian_fit, resolution, response
 from neyman.problems.jets.standard import NumericalInversion, tabulated_resolution
 from neyman.problems.study import (
     ONE_SIGMA,
@@ -30,7 +29,6 @@ from neyman.problems.study import (
     draw_curves,
     measured,
     panels,
-    plain_mean,
     shuffled_parts,
 )
 from neyman.report.plots import canvas
@@ -40,6 +38,7 @@ from neyman.statistics import likelihood_ratio
 ENCODERS = {"DNN": None, "EFN": EnergyFlow(), "PFN": ParticleFlow(pid=False), "PFN-PID": ParticleFlow()}
 _SHARES = (0.55, 0.2)  # to train and to calibrate; the rest are the test
 _BIN = 50.0  # GeV; also the width of the slice
+_CORE = 0.2  # either side of the median response
 _LEAST_IN_SLICE = 30
 _TRUE_PT = "Generator pT (GeV)"
 
@@ -142,26 +141,33 @@ def _standard(jets: Rows, training: Array, unseen: Array) -> dict[str, Calibrate
     }
 
 
+def _row(fit: GaussianFit) -> dict[str, float]:
+    return measured("mean", fit.mean, fit.mean_error) | measured("width", fit.width, fit.width_error)
+
+
 def _add_slice(study: Study, estimates: dict[str, Calibrated], near: float) -> None:
     figure, (left, right) = panels(1, 2)
     figure.set_figwidth(11)
-    least, most = np.quantile([found.error for found in estimates.values()], [0.001, 0.995])
+    least, most = np.quantile([found.error for found in estimates.values()], [0.002, 0.99])
     fits, predicted = {}, {}
     for name, (value, error) in estimates.items():
         fit = gaussian_fit(value)
-        fits[name] = measured("mean", fit.mean, fit.mean_error) | measured(
-            "width", fit.width, fit.width_error
-        )
-        predicted[name] = measured("mean", *plain_mean(error))
-        predicted[name] |= measured("spread", *width(error, np.ones(len(error))))
+        fits[name], predicted[name] = _row(fit), _row(gaussian_fit(error))
         fit.plot(left, label=name)
         right.hist(error, 40, range=(least, most), density=True, histtype="step", label=name)
     canvas.name_axes(left, f"Calibrated pT at {near:g} GeV", "Density")
     left.set_ylim(top=1.6 * left.get_ylim()[1])  # room for the legend
     canvas.legend(canvas.name_axes(right, f"Predicted resolution at {near:g} GeV", "Density"))
     study.add_table("gaussian_fit", f"Gaussian fit to the calibrated pT at {near:g} GeV", fits)
-    study.add_table("predicted_resolution", f"Predicted resolution at {near:g} GeV", predicted)
+    study.add_table(
+        "predicted_resolution", f"Gaussian fit to the predicted resolution at {near:g} GeV", predicted
+    )
     study.add_figure("slice", figure)
+
+
+def _in_core(ratio: Array) -> Array:
+    """Without this cut, the few jets that lost most of their pT would decide the resolution."""
+    return np.abs(ratio / np.median(ratio) - 1) < _CORE
 
 
 def _add_closure(
@@ -172,8 +178,15 @@ def _add_closure(
         for ax, along, bins in zip(row, ({_TRUE_PT: truth}, {"Jet η": eta}), (edges, 12), strict=True):
             curves = {
                 name: replace(
-                    measure(truth, found.value, relative=True, along=along, bins=bins),
-                    quantity=f"Jet energy {quantity}",
+                    measure(
+                        truth,
+                        found.value,
+                        relative=True,
+                        along=along,
+                        bins=bins,
+                        weights=_in_core(found.value / truth),
+                    ),
+                    quantity=f"Jet energy {quantity}, core",
                 )
                 for name, found in estimates.items()
             }
