@@ -120,7 +120,7 @@ def test_the_jet_study(tmp_path, capsys):
 
 
 def test_the_muon_study(tmp_path):
-    study = muon_study(None, tmp_path, n=1_000)
+    study = muon_study(None, tmp_path, n=1_500)
     for view in ("Energy sum", "28 features", "Cells"):
         assert covers_in_every_bin(study, f"{view}, Waldo", 0.6827, 0.4)
         assert covers_in_every_bin(study, f"{view}, Ansatz", 0.6827, 0.4)

@@ -13,7 +13,7 @@ import numpy as np
 from neyman.atomic import atomic
 from neyman.data import Array, Table, find_columns
 
-_PT_BINS = 100
+_PT_BINS = 200
 _OTHER_BINS = 1_000  # over all other columns together
 _MOST_COLUMNS = 4
 
@@ -110,7 +110,5 @@ def _default_edges(support: Any, momentum: int) -> list[Array]:
         np.linspace(a, b, bins + 1) if b > a else a + np.array([-0.5, 0.5])
         for a, b in zip(lower, upper, strict=True)
     ]
-    axes[momentum] = np.geomspace(
-        max(lower[momentum], upper[momentum] / 1_000), upper[momentum], _PT_BINS + 1
-    )
+    axes[momentum] = np.geomspace(max(lower[momentum], upper[momentum] / 100), upper[momentum], _PT_BINS + 1)
     return axes
