@@ -277,6 +277,8 @@ def fit(
         else:
             model = copy.copy(model).fit_pairs(training)
     belt = belt_from(make(model) if make else as_statistic(statistic), calibration, space, interest, seed)
+    if statistic is None and make is likelihood_ratio and _is_uneven(belt):
+        belt = _shorter(belt, belt_from(bayes_factor(model), calibration, space, interest, seed))
     checking = checking.read_as(belt.schema)
     information = None
     if isinstance(model, RatioModel):
@@ -285,6 +287,25 @@ def fit(
     return Analysis(
         model, belt, _check(model, belt, checking), information, space, sizes, calibration.dropped, seed
     )
+
+
+def _is_uneven(belt: Any) -> bool:
+    """Whether the pairs crowd into part of a one-parameter space. The Bayes factor can turn that into power."""
+    return len(belt.pairs.space) == 1 and len(belt.null.axes[0].knots) > 2
+
+
+def _shorter(usual: Belt, other: Belt) -> Belt:
+    """`other` only if its regions are clearly the shorter."""
+
+    def mean_size(belt: Any) -> float:
+        rows = slice(None, None, len(belt.pairs.theta) // 1_000 + 1)
+        weights = belt.pairs.weights[rows]
+        pieces = belt.invert(
+            belt.null.excess(belt.pairs.summary[rows], belt.pairs.conditions[rows], 0.9), len(weights)
+        )
+        return float(pieces.size @ weights[pieces.owner])
+
+    return other if mean_size(other) < 0.97 * mean_size(usual) else usual
 
 
 def _columns_of(model: Model, belt: Belt, space: Space) -> list[int]:

@@ -48,8 +48,9 @@ class Scale:
 def _fit_column(column: Array, warp: bool) -> tuple[float, float, bool, float, float]:
     if len(column) == 0 or np.ptp(column) == 0:
         return (column[0] if len(column) else 0.0), 1.0, False, 0.0, 1.0
+    low, middle, high = np.quantile(column, [0.003, 0.5, 0.997], method="nearest")
+    column = column.clip(low, high) if high > low else column  # a stray -9999 must not set the scale
     width = np.ptp(column)
-    low, middle, high = np.quantile(column, [0.001, 0.5, 0.999], method="nearest")
     linear = (column - middle) / width
     best = (middle, width * linear.std(), False, linear.mean() / linear.std(), 1.0)
     least = _unevenness(linear) / 2 - 0.25  # a warp must earn its place

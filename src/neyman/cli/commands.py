@@ -59,8 +59,8 @@ def fit(
     space: o.Spaces = None,
     periodic: Annotated[str | None, Option(help="Features that are angles in radians.")] = None,
     statistic: Annotated[
-        str, Option(help="likelihood_ratio, waldo, bayes_factor or posterior_density.")
-    ] = "likelihood_ratio",
+        str | None, Option(help="likelihood_ratio, waldo, bayes_factor or posterior_density.")
+    ] = None,
     report: o.Report = None,
     seed: o.Seed = 0,
     *,

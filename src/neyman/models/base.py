@@ -183,6 +183,7 @@ class RatioModel(Model):
         mean, draws = others.log_mean(lambda rows, theta: self.score(theta, summary[rows, None]), len(own))
         # With its own θ among the others, a pair cannot claim more than the draws can show.
         terms = np.where(draws < len(others.draws), own - mean, own - np.logaddexp(mean, own - np.log(draws)))
+        terms = np.logaddexp(terms + np.log1p(-1e-4), np.log(1e-4))  # still a bound, and safe from outliers
         value = np.average(terms, weights=pairs.weights)
         error = np.linalg.norm((terms - value) * pairs.weights) / pairs.weights.sum()
         capped = np.mean(terms > np.log(len(others.draws)) - 1.5) > 0.1

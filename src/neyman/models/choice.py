@@ -5,10 +5,8 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
-
 from neyman.models.ansatz import GaussianAnsatz
-from neyman.nets.training import Diverged
+from neyman.nets.training import Diverged, standard_error
 from neyman.pairs import Pairs
 
 _WORTHWHILE = 0.004  # nats; for less, one peak is kept, since it is faster and its estimate is exact
@@ -25,4 +23,4 @@ def best_ansatz(pairs: Pairs, **settings: Any) -> GaussianAnsatz:
         return single
     several = rival.result()
     gains = single.network.held_out - several.network.held_out  # the same batches, so the noise cancels
-    return several if gains.mean() > _WORTHWHILE + 2 * gains.std() / np.sqrt(len(gains)) else single
+    return several if gains.mean() > _WORTHWHILE + standard_error(gains, single.history.repeats) else single

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from neyman.nets.encoders import Trunk
 from neyman.nets.layers import MLP
-from neyman.nets.losses import LOSSES
+from neyman.nets.losses import LOSSES, tempered
 
 
 class Critic(eqx.Module):
@@ -35,7 +35,7 @@ class Objective:
         theta, packed = batch
         features = critic.trunk(packed)
         summary = critic.head.summarise(features)
-        surprise = jnp.mean(critic.head.surprise(theta, summary))
+        surprise = jnp.mean(tempered(critic.head.surprise(theta, summary), 8.0 + 2 * theta.shape[1]))
         if self.loss is None:
             return surprise, surprise
 

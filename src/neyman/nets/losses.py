@@ -16,7 +16,8 @@ from neyman.nets.layers import logsumexp
 
 def donsker_varadhan(own: Any, table: Any) -> Any:
     """E[T] - log E[exp T], with the best A(x) put in: the one that normalises each x's scores."""
-    return jnp.mean(logsumexp(table, axis=0) - own) - np.log(len(table))
+    losses = logsumexp(table, axis=0) - own - np.log(len(table))
+    return jnp.mean(tempered(losses, 6.0))
 
 
 def nwj(own: Any, table: Any) -> Any:
@@ -32,6 +33,11 @@ def regularised_nwj(own: Any, table: Any) -> Any:
 def logistic(own: Any, table: Any) -> Any:
     """Cross-entropy of telling true pairs from shuffled ones. T is the log-odds."""
     return jnp.mean(jax.nn.softplus(-own)) + _mean_of_others(jax.nn.softplus(table))
+
+
+def tempered(losses: Any, limit: float) -> Any:
+    """Losses that grow only logarithmically past `limit`, so that one outlier cannot outweigh the rest."""
+    return jnp.minimum(losses, limit) + 3 * jnp.log1p(jnp.maximum(losses - limit, 0) / 3)
 
 
 def _mean_of_others(table: Any) -> Any:

@@ -41,6 +41,7 @@ class History(Result):
     training: Array
     held_out: Array
     kept_step: int
+    repeats: float
 
     def heading(self) -> str:
         return f"Training ran for {self.step[-1]:,} steps, and kept the network of step {self.kept_step:,}"
@@ -57,6 +58,7 @@ class Plan:
     runs_per_round: int  # between two looks at the held-out pairs
     patience: int  # the fewest steps without a gain before annealing starts
     max_steps: int
+    repeats: float = 1.0  # how often a held-out pair appears in the held-out batches
 
 
 class _Layout(NamedTuple):
@@ -156,7 +158,9 @@ def train(
             if score < least - 1e-3 * min(1, 3 / np.sqrt(plan.runs_per_round)):
                 least, improved = score, max(done, improved)
             # A later network has seen more and moves less, so it wins unless it is measurably worse.
-            if best is None or score < best[0] + _standard_error(values[:, 0] - best[1]):
+            # Until the warm-up's pull towards the prior has worn off, none is worth keeping for its own sake.
+            best = best if done > 2 * _WARM_STEPS else None
+            if best is None or score < best[0] + standard_error(values[:, 0] - best[1], plan.repeats):
                 kept = (done, state[1], values[:, 0])
                 if best is None or score < best[0]:
                     best = (score, values[:, 0])
@@ -166,8 +170,8 @@ def train(
 
     step, training, scores = map(np.array, zip(*log, strict=True))
     trained = eqx.combine(layout.unflatten(np.array(kept[1])), others)
-    return trained, History(step, training, scores, kept[0]), kept[2]
+    return trained, History(step, training, scores, kept[0], plan.repeats), kept[2]
 
 
-def _standard_error(differences: Array) -> float:
-    return float(differences.std() / np.sqrt(len(differences)))
+def standard_error(losses: Array, repeats: float) -> float:
+    return float(losses.std() * np.sqrt(repeats / len(losses)))
