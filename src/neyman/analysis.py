@@ -128,11 +128,12 @@ class Analysis:
         )
 
     def for_events(
-        self, simulator: Simulator, events: Any, n: int = 20_000, *, seed: int = 0, executor: Any = None
+        self, simulator: Simulator, events: Any, n: int = 40_000, *, seed: int = 0, executor: Any = None
     ) -> Analysis:
         """An analysis of observations that each hold `events` independent events: a number, or (least, most).
 
-        This model is kept. `n` such observations are simulated, to calibrate and check at each size.
+        This model is kept. `n` such observations are simulated, to calibrate and check at each size, and a
+        fifth as many again to measure the model's bias.
         """
         if (
             np.shape(events) not in ((), (2,))
@@ -142,7 +143,10 @@ class Analysis:
                 f"events is a number from 1 to 100,000, or a range such as (1, 1000); got {events!r}."
             )
         repeated = Repeated(simulator, events)
-        pilot = as_pairs(*simulate(repeated, self.space, 200, seed=(seed, 4)), space=self.space)
+        pilot = as_pairs(
+            *simulate(repeated, self.space, max(n // 5, 100), seed=(seed, 4), executor=executor),
+            space=self.space,
+        )
         model = IndependentEvents(self.model).fit_pairs(
             pilot.of_parameters(_columns_of(self.model, self.belt, self.space))
         )

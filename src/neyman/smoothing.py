@@ -157,6 +157,12 @@ class Smoother:
     def values(self, coefficients: Array) -> Array:
         return (self.design @ coefficients.astype(np.float32)).astype(float)
 
+    def fit_some(self, rows: slice, response: Array) -> Array:
+        """Coefficients that follow a function known without noise at some of the points."""
+        design = self.design[rows].astype(float)
+        ridge = np.diag(np.where(self.scales > 0, 1.0, 0))
+        return np.linalg.solve(design.T @ design + ridge, design.T @ response)
+
     @serial_blas()
     def fit(self, response: Array, precision: Array, gram: Array | None = None, floor: float = 0.0) -> Fit:
         """`precision` is one over each response's variance. No prior variance falls below `floor`."""
@@ -165,7 +171,7 @@ class Smoother:
         moment = self._total(lambda rows, part: weighted[rows] @ part)
         size = np.average((response - np.average(response, weights=precision)) ** 2, weights=precision)
         variance = np.full(len(gram), max(size / 100, floor))
-        for _ in range(16):
+        for _ in range(12):
             variance[0] = 1e6 * (size + np.average(response, weights=precision) ** 2) + 1e-12
             alive = (
                 np.flatnonzero(variance * np.diagonal(gram) > 1e-3)

@@ -19,6 +19,8 @@ from neyman.smoothing import Basis, Fit, Smoother
 UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
 _SHAPES = 4
+_SURE = 0.06  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
+_MARGIN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +53,12 @@ class Ladder:
 @dataclass(frozen=True, eq=False)
 class Conditional:
     basis: Basis
-    coefficients: Array  # (basis, 2 + shapes): location, log spread, and the amount of each shape
+    coefficients: Array  # (basis, 3 + shapes): location, log spread, the amount of each shape, and log error
     knots: Array
     shapes: Array  # (shapes, knots): how far each moves each knot
     scores: Ladder
     freedom: float
+    both_tails: bool
 
     @classmethod
     def fit(cls, smoother: Smoother, y: Array, precision: Array, watched: Array) -> Conditional:
@@ -82,35 +85,72 @@ class Conditional:
             if np.abs(amounts - previous).max() < 0.15:
                 break
         scores = Ladder.of(_reshaped(residual, amounts, knots, shapes), precision)
-        return cls(*smoother.basis.pruned(coefficients), knots, shapes, scores, sum(f.freedom for f in fits))
+
+        # The error of the normal score at the last knot but one, which is about the 95% level.
+        some = slice(None, None, len(y) // 2_000 + 1)
+        design = smoother.design[some].astype(float)
+        effects = [np.exp(-log_spread[some]), knots[-2], *shapes[:, -2]]
+        variance = sum(
+            e**2 * ((design @ f.covariance) * design).sum(axis=1) for e, f in zip(effects, fits, strict=True)
+        )
+        error = np.sqrt(variance) / (2 * (after - before)[-2]).clip(1e-6)
+        doubt = smoother.fit_some(some, np.log(error.clip(0.01, 0.5)))
+        coefficients = np.column_stack([coefficients, doubt * (error.max() > _SURE)])
+        coefficients[0, -1] -= 9 * (error.max() <= _SURE)
+        return cls(
+            *smoother.basis.pruned(coefficients),
+            knots,
+            shapes,
+            scores,
+            sum(f.freedom for f in fits),
+            bool(watched[0] < 0),
+        )
 
     def at(self, points: Array) -> Callable[[Array], Array]:
         fields = self.basis.predict(points, self.coefficients)
-        spread, amounts = np.exp(fields[:, 1]), _monotone(fields[:, 2:], self.knots, self.shapes)
-        return lambda y: self.scores(_reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes))
+        spread, amounts = np.exp(fields[:, 1]), _monotone(fields[:, 2:-1], self.knots, self.shapes)
+        margin = _MARGIN * (np.exp(fields[:, -1].clip(max=-0.7)) - _SURE).clip(0)
+
+        def score(y: Array) -> Array:
+            z = self.scores(_reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes))
+            return z - margin * (z.clip(-1, 1) if self.both_tails else 1)
+
+        return score
 
 
 def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: Array) -> list[Fit]:
     """Fisher scoring, with outliers capped."""
     location, spread = np.full(len(y), np.median(y)), np.full(len(y), y.std() or 1.0)
-    for step in range(8):
-        residual = ((y - location) / spread).clip(-4, 4)
+    for step in range(10):
+        residual = _influence((y - location) / spread, precision, step > 1)
         weight = precision / spread**2 / max(np.average(residual**2, weights=precision), 1e-6)
         even = np.ptp(spread) < 0.3 * spread[0]
         weight = precision * (weight.sum() / precision.sum()) if even else weight
         centre = smoother.fit(
             location + spread * residual, weight, gram * (weight[0] / precision[0]) if even else None
         )
-        location = smoother.values(centre.coefficients)
+        before, location = location, smoother.values(centre.coefficients)
         size = np.abs((y - location) / spread).clip(1e-6, 6)
         mean_size = np.average(size, weights=precision)
         noise = max(np.average((size / mean_size - 1) ** 2, weights=precision), 0.05)
         target = np.log(spread * mean_size * 1.25) + size / mean_size - 1
         width = smoother.fit(target, precision / noise, gram / noise)
         previous, spread = spread, np.exp(smoother.values(width.coefficients))
-        if np.std(np.log(spread / previous)) < 0.03 and (step or np.abs(np.log(mean_size * 1.25)) < 0.3):
+        moved = np.abs((location - before) / spread).max() > 0.25 or np.std(np.log(spread / previous)) > 0.03
+        if not moved and (step > 1 or (step and np.mean(np.abs(y - location) < 0.15 * spread) < 0.2)):
             break
     return [centre, width]
+
+
+def _influence(residual: Array, precision: Array, centred: bool) -> Array:
+    """Residuals capped where that locates their centre best: a distribution with a spike is capped hard."""
+    options = [residual.clip(-4, 4)]
+    for cap in (0.15, 0.5) if centred else ():
+        options.append(
+            residual.clip(-cap, cap) / max(np.average(np.abs(residual) < cap, weights=precision), 0.01)
+        )
+    variances = [np.average(option**2, weights=precision) for option in options]
+    return options[int(np.argmin(variances * np.array([0.8, 1, 1][: len(options)])))]
 
 
 def _shape_components(watched: Array, levels: Array, density: Array) -> tuple[Array, Array]:

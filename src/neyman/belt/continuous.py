@@ -134,9 +134,9 @@ def learn_continuous(
         y = signing.at(np.hstack([edges.inset(points[:, :1]), points[:, 1:]]))(*sides)
         fits = [TwoTails(signing, Conditional.fit(smoother, y, precision, BOTH_TAILS))]
         fits += [] if guess else [one_tail(ranks)]
-    return (
-        fits[0] if len(fits) == 1 else min(fits, key=lambda fit: _surprise(fit, points, statistic, precision))
-    )
+    if len(fits) == 1:
+        return fits[0]
+    return min(fits, key=lambda fit: _surprise(fit, points, statistic, precision))
 
 
 def _surprise(fit: OneTail | TwoTails, points: Array, statistic: Array, precision: Array) -> float:

@@ -21,7 +21,7 @@ class IndependentEvents(RatioModel):
     """For observations that are each a set of events: a list of (mᵢ, k) arrays.
 
     The events' log-ratios under `model` are added, so the prior is not counted mᵢ times. A network's bias
-    does not shrink with mᵢ, so a belt on this model is calibrated at each number of events. The estimate is
+    does not shrink with mᵢ: `fit` measures and removes what it can, and a belt on this model is calibrated at each number of events. The estimate is
     the precision-weighted mean, (ΣC)⁻¹ ΣC·B, with covariance -(ΣC)⁻¹. An unfitted `model` is trained.
     """
 
@@ -47,6 +47,24 @@ class IndependentEvents(RatioModel):
             )
         if len(self.model.fitted.space) not in _NODES:
             raise ValueError(f"Events can be added up for at most {max(_NODES)} parameters.")
+        self.bias = np.zeros(_NODES[len(pairs.names)] ** len(pairs.names))
+        self.bias = self._fit_bias(pairs)
+
+    def _fit_bias(self, pairs: Pairs) -> Array:
+        """The function of θ whose slope is an event's mean slope at the true θ: zero for an exact likelihood."""
+        space, d = self.model.fitted.space, len(pairs.names)
+        coefficients = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])[:, d + d * d :]
+        sizes = np.concatenate([blocks[SOLE].sizes for blocks in pairs.x.chunks()])  # type: ignore[union-attr]
+        theta, steps = (
+            pairs.theta.clip(space.lower + 2e-4 * space.width, space.upper - 2e-4 * space.width),
+            np.diag(1e-4 * space.width),
+        )
+        slopes = np.stack([self._polynomials(theta + h) - self._polynomials(theta - h) for h in steps]) / 2e-4
+        design = (slopes * np.sqrt(sizes)[:, None]).reshape(-1, slopes.shape[2])
+        response = (np.einsum("jnk,nk->jn", slopes, coefficients) / np.sqrt(sizes)).ravel()
+        order = np.indices([_NODES[d]] * d).reshape(d, -1).sum(axis=0)
+        ridge = np.diag(300.0 * (1 + order) ** 3)  # expects a smooth bias of a few per cent of σ
+        return np.linalg.solve(design.T @ design + ridge, design.T @ response)
 
     def _polynomials(self, theta: Array) -> Array:
         """(..., K) products of Chebyshev polynomials on the space of the training θ."""
@@ -87,7 +105,10 @@ class IndependentEvents(RatioModel):
         sums = over_rows(add, len(sets), int(sets.sizes.mean()) * 4)
         covariance = np.linalg.inv(sums[:, d : d + d * d].reshape(-1, d, d))
         centre = (covariance @ sums[:, :d, None])[..., 0]
-        coefficients = np.linalg.solve(self._polynomials(nodes), sums[:, d + d * d :].T).T
+        coefficients = (
+            np.linalg.solve(self._polynomials(nodes), sums[:, d + d * d :].T).T
+            - sets.sizes[:, None] * self.bias
+        )
         return np.hstack([centre, covariance.reshape(len(sets), -1), coefficients])
 
     def moments(self, summary: Array) -> tuple[Array, Array]:

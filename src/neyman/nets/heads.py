@@ -12,7 +12,7 @@ import equinox as eqx
 import numpy as np
 
 from neyman.data import Array
-from neyman.nets.layers import MLP, Dense, activate, constant, logsumexp
+from neyman.nets.layers import MLP, Dense, activate, constant, logsumexp, total
 
 _LOG_2PI = float(np.log(2 * np.pi))
 
@@ -26,8 +26,7 @@ class Peaks(NamedTuple):
 
     def whiten(self, theta: Any) -> Any:
         """Lᵀ(θ - B), of shape (d, components, ...)."""
-        terms = [self.root[j] * (theta[..., j] - self.centre[j]) for j in range(len(self.centre))]
-        return sum(terms[1:], terms[0])
+        return total([self.root[j] * (theta[..., j] - self.centre[j]) for j in range(len(self.centre))])
 
 
 class Head(eqx.Module):
@@ -55,6 +54,7 @@ class GaussianHead(Head):
     regression: Any
     residual: Any
     inverse_residual: Any
+    inverse_reach: Any
     components: int = eqx.field(static=True)
     shaped: bool = eqx.field(static=True)
 
@@ -81,6 +81,10 @@ class GaussianHead(Head):
         self.regression, self.residual = regression.astype(np.float32), residual.astype(np.float32)
         self.inverse_residual = np.linalg.inv(residual).astype(np.float32)
 
+        known = features.any(axis=0)  # an encoder's outputs are not known yet
+        reach = np.linalg.norm(features, axis=1).max(initial=1.0)
+        self.inverse_reach = (known / reach).astype(np.float32)
+
         outputs = 1 + d + d * d + shaped * d * (2 + d + len(_bends(d)))
         self.network = MLP((k, *hidden, outputs * components), rng)
         self.shortcut = Dense(k, d, rng, gain=0.0)
@@ -91,29 +95,29 @@ class GaussianHead(Head):
 
     def summarise(self, features: Any) -> Any:
         xp, n, d = features.__array_namespace__(), len(features), len(self.residual)
-        outputs = self.network(features).reshape(n, -1, self.components)
-        weight, shift, root, shape = xp.split(outputs, [1, 1 + d, 1 + d + d * d], axis=1)
-        regression = constant(self.regression)
-        shift = shift + self.shortcut(features)[:, :, None]
-        centre = (features @ regression[:-1] + regression[-1])[:, :, None]
-        centre = centre + xp.sum(constant(self.residual)[:, :, None] * shift[:, None], axis=2)
+        # Past the training data the centre goes on in a straight line, and the rest stays as it was.
+        beyond = xp.sqrt(
+            xp.maximum(xp.sum((constant(features * self.inverse_reach)) ** 2, axis=1, keepdims=True), 1)
+        )
+        outputs = self.network(features / beyond).T.reshape(-1, self.components, n)
+        weight, shift, root, shape = xp.split(outputs, [1, 1 + d, 1 + d + d * d])
+        regression, residual, inverse = map(constant, (self.regression, self.residual, self.inverse_residual))
+        shift = shift + self.shortcut(features).T[:, None]
+        centre = (features @ regression[:-1] + regression[-1]).T[:, None] + _inner(
+            residual.T[..., None, None], shift[:, None]
+        )[:, 0]
 
-        root, eye = root.reshape(n, d, d, -1), np.eye(d, dtype=np.float32)[:, :, None]
-        log_diagonal = xp.sum(root * eye, axis=1).clip(-12, 12)
-        # A symmetric root, close to the exponential of the outputs. It turns smoothly with a tilted peak, where
-        # a triangular one would jerk, and its determinant is still exact.
-        root = (root * np.tri(d, k=-1, dtype=np.float32)[:, :, None] / 2 + eye) * xp.exp(log_diagonal / 4)[
-            :, None
-        ]
-        for _ in range(2):
-            root = xp.sum(root[:, :, :, None] * root[:, :, None], axis=1)
-        inverse = constant(self.inverse_residual)
-        root = xp.sum(inverse[:, :, None, None] * root[:, :, None], axis=1)
-        log_volume = xp.sum(log_diagonal, axis=1, keepdims=True) + xp.sum(xp.log(xp.diagonal(inverse)))
-        offset = logsumexp(weight, axis=2)  # the free part of A(x), kept out of the density
-        height = weight - offset[:, :, None] + log_volume
-        parts = [height, centre, root.reshape(n, d * d, -1), xp.tanh(shape / 2)]
-        return xp.concatenate([offset, *(part.reshape(n, -1) for part in parts)], axis=1)
+        # A symmetric root, close to the exponential of the outputs. It turns smoothly with a tilted peak,
+        # where a triangular one would jerk, and its determinant is still exact.
+        log_diagonal = root[:: d + 1].clip(-12, 12)
+        eye, below = (np.tri(d, k=k, dtype=np.float32)[..., None, None] for k in (0, -1))
+        root = (root.reshape(d, d, -1, n) * (below / 2) + (eye - below)) * xp.exp(log_diagonal / 4)
+        root = _inner(root, root)
+        root = _inner(inverse[..., None, None], _inner(root, root))
+        log_volume = total(log_diagonal) + xp.sum(xp.log(xp.diagonal(inverse)))
+        offset = logsumexp(weight[0])  # the free part of A(x), kept out of the density
+        parts = [offset, weight - offset + log_volume, centre, root, xp.tanh(shape / 2)]
+        return xp.concatenate([part.reshape(-1, n) for part in parts]).T
 
     def _unpack(self, summary: Any) -> tuple[Peaks, Any]:
         xp, d, lead = summary.__array_namespace__(), len(self.residual), summary.shape[:-1]
@@ -126,16 +130,20 @@ class GaussianHead(Head):
         return self._unpack(summary)[0]
 
     def score(self, theta: Any, summary: Any) -> Any:
-        xp = summary.__array_namespace__()
         peaks, shape = self._unpack(summary)
         u = peaks.whiten(theta)
         v = _reshape_flanks(u, shape) if self.shaped else u
-        return summary[..., 0] + logsumexp(peaks.height - 0.5 * xp.sum(v * v, axis=0), axis=0)
+        return summary[..., 0] + logsumexp(peaks.height - 0.5 * total(v * v))
 
     def surprise(self, theta: Any, summary: Any) -> Any:
-        xp, peaks = summary.__array_namespace__(), self.peaks(summary)
+        peaks = self.peaks(summary)
         u = peaks.whiten(theta)
-        return 0.5 * len(u) * _LOG_2PI - logsumexp(peaks.height - 0.5 * xp.sum(u * u, axis=0), axis=0)
+        return 0.5 * len(u) * _LOG_2PI - logsumexp(peaks.height - 0.5 * total(u * u))
+
+
+def _inner(a: Any, b: Any) -> Any:
+    """aᵀb over the first two axes."""
+    return total([a[k][:, None] * b[k] for k in range(len(a))])
 
 
 def _reshape_flanks(u: Any, shape: Any) -> Any:
@@ -143,7 +151,7 @@ def _reshape_flanks(u: Any, shape: Any) -> Any:
     xp, d = u.__array_namespace__(), len(u)
     tail, tilt, skew, bend = xp.split(shape, [d, 2 * d, 2 * d + d * d])
     if d > 1:
-        sides = u / xp.sqrt(1 + xp.sum(u * u, axis=0) / 36)  # quadratic out to about 6σ, and linear beyond
+        sides = u / xp.sqrt(1 + total(u * u) / 36)  # quadratic out to about 6σ, and linear beyond
         u = u + sum(bend[i * d : (i + 1) * d] * (u[j] * sides[k]) for i, (j, k) in enumerate(_bends(d)))
     spread = 1 + u * u / 4
     side = u / (2 * xp.sqrt(spread))  # from -1 to 1

@@ -6,7 +6,9 @@ They are initialised with NumPy, because drawing each weight in JAX would cost a
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import add
 from typing import Any
 
 import equinox as eqx
@@ -60,9 +62,14 @@ def constant(array: Any) -> Any:
     return stop_gradient(array)
 
 
-def logsumexp(values: Any, axis: int) -> Any:
+def total(terms: Any) -> Any:
+    """The sum over a short first axis, written out so that it fuses with the arithmetic around it."""
+    return reduce(add, (terms[i] for i in range(len(terms))))
+
+
+def logsumexp(values: Any, axis: int = 0) -> Any:
     xp = values.__array_namespace__()
     if values.shape[axis] == 1:
         return xp.squeeze(values, axis)
-    top = constant(xp.max(values, axis=axis, keepdims=True))
+    top = xp.max(constant(values), axis=axis, keepdims=True)
     return xp.log(xp.sum(xp.exp(values - top), axis=axis)) + xp.squeeze(top, axis)

@@ -26,7 +26,9 @@ _AVERAGING = 0.98
 _ADAM = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99))
 
 # Small networks spend longer in the compiler than in training, and these settings halve that time.
-compiled = partial(jax.jit, compiler_options={"xla_cpu_use_fusion_emitters": False})
+compiled = partial(
+    jax.jit, compiler_options={"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+)
 
 
 class Diverged(ValueError):

@@ -1,0 +1,26 @@
+"""GaussianAnsatz 0.0.1, with the settings of its example."""
+
+import importlib
+
+import numpy as np
+import tensorflow as tf
+from contest import serve, timed
+
+importlib.import_module("tensorflow.keras").__version__ = tf.__version__  # energyflow looks for it
+build = importlib.import_module("GaussianAnsatz.utils").build_gaussianAnsatz_DNN
+
+
+def voltmeter(data):
+    pairs, grid = (
+        [data["x"].astype(np.float32), data["theta"].astype(np.float32)],
+        data["grid"].astype(np.float32),
+    )
+    with timed():
+        model = build(1, 1, [32] * 4, tf.keras.optimizers.Adam(), l2_reg=1e-6, d_l1_reg=1e-4)
+        model.pre_train(pairs, epochs=1, batch_size=128)
+        model.fit(pairs, batch_size=512, epochs=50, verbose=0)
+        value, error = model.maximum_likelihood(grid), np.sqrt(np.abs(model.covariance(grid)))
+    return {"value": np.ravel(value), "error": np.ravel(error)}
+
+
+serve(globals())
