@@ -21,7 +21,19 @@ from peers import run  # noqa: E402
 
 PROBLEMS = {
     name: getattr(problems, name)()
-    for name in ["voltmeter", "skewed", "heavy_tailed", "two_branches", "varying_resolution", "counting", "binomial", "gaussian_mixture", "two_moons", "on_off", "five_nuisances"]
+    for name in [
+        "voltmeter",
+        "skewed",
+        "heavy_tailed",
+        "two_branches",
+        "varying_resolution",
+        "counting",
+        "binomial",
+        "gaussian_mixture",
+        "two_moons",
+        "on_off",
+        "five_nuisances",
+    ]
 } | {
     "gaussian_2d": problems.gaussian(-5, 5, 2),
     "gaussian_5d": problems.gaussian(-5, 5, 5),

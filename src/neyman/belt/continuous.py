@@ -17,6 +17,7 @@ from neyman.belt.conditional import BOTH_TAILS, UPPER_TAIL, Conditional, Ladder
 from neyman.belt.edges import Edges
 from neyman.belt.reweighting import Reweighted
 from neyman.data import Array
+from neyman.parallel import over_rows
 from neyman.smoothing import Smoother
 
 
@@ -125,13 +126,14 @@ def learn_continuous(
     if tied.mean() > 0.02 or not finite.all():
         return one_tail(ranks)
     if guess and sides and not guess.signed:
-        y = guess.at(points[:, 0])(root(sides[0]))
+        y = over_rows(lambda rows: guess.at(points[rows, 0])(root(sides[0][rows])), len(points), 8)
         return OneTail(root, None, guess, Conditional.fit(smoother, y.clip(-1), precision, UPPER_TAIL))
     if sides is None:
         fits: list[OneTail | TwoTails] = [one_tail(scale) for scale in (ranks, root)[: 1 if pile else 2]]
     else:
         signing = Signing(root, pile, guess)
-        y = signing.at(np.hstack([edges.inset(points[:, :1]), points[:, 1:]]))(*sides)
+        inset, (values, rising) = np.hstack([edges.inset(points[:, :1]), points[:, 1:]]), sides
+        y = over_rows(lambda rows: signing.at(inset[rows])(values[rows], rising[rows]), len(inset), 8)
         fits = [TwoTails(signing, Conditional.fit(smoother, y, precision, BOTH_TAILS))]
         fits += [] if guess else [one_tail(ranks)]
     if len(fits) == 1:

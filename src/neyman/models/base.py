@@ -20,6 +20,8 @@ from neyman.schema import Schema
 from neyman.space import Space
 from neyman.support import Support
 
+_INFORMATION_SCORES = 1.5e7  # a sharp likelihood takes many scores for each pair, and so gets fewer pairs
+
 
 @dataclass(frozen=True, eq=False)
 class Seen:
@@ -178,6 +180,12 @@ class RatioModel(Model):
     def information_in(self, pairs: Pairs) -> Information:
         pairs = pairs[:: -(-len(pairs) // 100_000)]
         summary = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])
+        pilot = summary[:: len(summary) // 50 + 1]
+        needed = self.fitted.prior.log_mean(lambda r, theta: self.score(theta, pilot[r, None]), len(pilot))[
+            1
+        ].mean()
+        rows = slice(None, None, int(len(pairs) / max(_INFORMATION_SCORES / needed, 1_000)) + 1)
+        pairs, summary = pairs[rows], summary[rows]
         own = self.score(pairs.theta, summary)
         others = self.fitted.prior
         mean, draws = others.log_mean(lambda rows, theta: self.score(theta, summary[rows, None]), len(own))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 
 from neyman.nets.encoders import Trunk
@@ -30,6 +31,13 @@ class Objective:
     group: int = 1
     l1: float = 0.0
 
+    def _table(self, head: Any, others: Any, summary: Any) -> Any:
+        """(group, groups, group) scores, in whichever layout XLA runs faster."""
+        if others.shape[-1] == 1:
+            return head.score(others, summary.reshape(1, -1, self.group, summary.shape[1]))
+        each = jnp.repeat(others[:, :, 0], self.group, axis=1)
+        return jax.vmap(head.score, (0, None))(each, summary).reshape(self.group, -1, self.group)
+
     def __call__(self, critic: Critic, batch: Any, warm: Any, fade: Any) -> tuple[Any, Any]:
         """The loss, and the mean surprise. `warm` goes from 1 to 0 as training starts; `fade`, as it ends."""
         theta, packed = batch
@@ -40,7 +48,7 @@ class Objective:
             return surprise, surprise
 
         others = jnp.moveaxis(theta.reshape(-1, self.group, theta.shape[1]), 1, 0)[:, :, None]
-        table = critic.head.score(others, summary.reshape(1, -1, self.group, summary.shape[1]))
+        table = self._table(critic.head, others, summary)
         penalty = 0.0
         if critic.slope is not None:
             slope = critic.slope(features).reshape(-1, self.group, theta.shape[1])

@@ -131,9 +131,14 @@ class GaussianHead(Head):
 
     def score(self, theta: Any, summary: Any) -> Any:
         peaks, shape = self._unpack(summary)
+        if (
+            single := self.components == 1
+        ):  # XLA's reductions are several times slower with an axis of length 1
+            peaks, shape = Peaks(peaks.height[0], peaks.centre[:, 0], peaks.root[:, :, 0]), shape[:, 0]
         u = peaks.whiten(theta)
         v = _reshape_flanks(u, shape) if self.shaped else u
-        return summary[..., 0] + logsumexp(peaks.height - 0.5 * total(v * v))
+        exponent = peaks.height - 0.5 * total(v * v)
+        return summary[..., 0] + (exponent if single else logsumexp(exponent))
 
     def surprise(self, theta: Any, summary: Any) -> Any:
         peaks = self.peaks(summary)

@@ -22,6 +22,7 @@ from neyman.progress import progress
 from neyman.results import Result
 
 _WARM_STEPS = 128
+_GAIN = 1e-3  # nats; less does not count as progress, and the bar rises as training drags on
 _AVERAGING = 0.98
 _ADAM = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99))
 
@@ -157,7 +158,9 @@ def train(
             on_round(float(values[:, 1].mean()))
             advance(round_steps)
 
-            if score < least - 1e-3 * min(1, 3 / np.sqrt(plan.runs_per_round)):
+            if score < least - _GAIN * (1 + done / round_steps / 40) * min(
+                1, 3 / np.sqrt(plan.runs_per_round)
+            ):
                 least, improved = score, max(done, improved)
             # A later network has seen more and moves less, so it wins unless it is measurably worse.
             # Until the warm-up's pull towards the prior has worn off, none is worth keeping for its own sake.
