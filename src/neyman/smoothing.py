@@ -69,8 +69,10 @@ class Basis:
     terms: tuple[tuple[tuple[int, int], ...], ...]  # each a product of (axis, level)
 
     @classmethod
-    def around(cls, points: Array, space: Space | None = None, coarse: bool = False) -> Basis:
-        """`space` bounds the first columns; the others span their values."""
+    def around(
+        cls, points: Array, space: Space | None = None, coarse: bool = False, ends: bool = False
+    ) -> Basis:
+        """`space` bounds the first columns; the others span their values. `ends` adds thin layers at the bounds."""
         d, lower, upper = points.shape[1], points.min(axis=0), points.max(axis=0)
         if space:
             lower[: len(space)], upper[: len(space)] = space.lower, space.upper
@@ -80,13 +82,13 @@ class Basis:
             (32, 16, 16, 8)[min(d, 4) - 1] // (2 if coarse or d > 8 else 1) // (2 if coarse and d > 1 else 1)
         )
         levels = [LINEAR, QUADRATIC, QUARTIC] + [level for level in (4, 8, 16, 32) if level <= finest]
-        levels += [ENDS] if d <= 3 and not coarse else []
+        levels += [ENDS] if d <= 3 and ends else []
         terms: list[tuple[tuple[int, int], ...]] = [((i, level),) for i in range(d) for level in levels]
         mixed = [(LINEAR, LINEAR)]
         if d <= 8:
             mixed += [(LINEAR, QUADRATIC), (QUADRATIC, LINEAR), (QUADRATIC, QUADRATIC)]
         mixed += [(level, level) for level in ({2: (4, 8), 3: (4,), 4: (2,)}.get(d + coarse * 2, ()))]
-        if d == 2 and not coarse:
+        if d == 2 and ends:
             mixed += [(ENDS, 2), (2, ENDS)]
         terms += [((i, a), (j, b)) for i, j in combinations(range(d), 2) for a, b in mixed]
         if d == 3 and not coarse:

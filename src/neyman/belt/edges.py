@@ -50,6 +50,7 @@ class Edges:
             along = np.diagonal(bend, axis1=1, axis2=2).clip(0.01)
             sizes, axes = np.linalg.eigh(bend)
             sigma = step * np.sqrt((axes**2 / sizes.clip(1e-4)[:, None]).sum(axis=2))
+            sigma = np.minimum(sigma, 4 * step / np.sqrt(along))  # a curved ridge can average to no curvature
             step = np.minimum(0.7 * step / np.sqrt(along), space.width / 4)
         resolution = np.minimum(np.diagonal(sigma.reshape(2, d, d), axis1=1, axis2=2), 3 * space.width)
 

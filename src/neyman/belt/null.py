@@ -224,7 +224,10 @@ def learn_null(
             f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} calibration pairs. Make it finite."
         )
     points = np.hstack([pairs.theta, pairs.conditions])
-    basis = Basis.around(points, space)
+    # A layer at each bound is only noise, unless pairs lie on the bounds or the resolution there is fine.
+    on_bounds = np.mean((pairs.theta == space.lower) | (pairs.theta == space.upper)) > 0.005
+    thin = edges is not None and bool((edges.resolution < edges.space.width / 40).any())
+    basis = Basis.around(points, space, ends=bool(on_bounds or thin or points.shape[1] > 1))
     precision = local_precision(points, pairs.weights)
 
     atoms = continuous = None

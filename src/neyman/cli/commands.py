@@ -221,6 +221,33 @@ def simulate(
     print(f"{output} holds {n:,} pairs, of which {len(pairs.failures):,} failed.")
 
 
+@app.command()
+def jets(
+    folder: Annotated[str, Argument(help="A folder of MOD files, or a pattern.")],
+    output: o.Output = Path("jet-study"),
+    max_jets: Annotated[int | None, Option(min=1, help="Use only this many jets.")] = None,
+    max_steps: Annotated[int | None, Option(min=1, help="Stop each training after this many steps.")] = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Run the jet calibration study: four networks beside the standard corrections."""
+    from neyman.problems.jets import jet_study
+
+    jet_study(folder, output, max_jets=max_jets, max_steps=max_steps, seed=seed)
+
+
+@app.command()
+def muons(
+    file: Annotated[Path | None, Argument(help="An HDF5 file of muons. By default, the stand-in.")] = None,
+    output: o.Output = Path("muon-study"),
+    n: Annotated[int | None, Option("-n", min=1, help="The number of muons.")] = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Run the muon energy study: Waldo and the Ansatz beside prediction sets."""
+    from neyman.problems.muons.study import muon_study
+
+    muon_study(file, output, n=n, seed=seed)
+
+
 def _check_outputs(outputs: list[Path | None], inputs: list[str]) -> None:
     """Before long work, and never over an input."""
     from neyman.files.sources import expand

@@ -146,15 +146,18 @@ def train_network(
     pack_held = _packer(held, readers, scale, length)
     held_out = [pack_held(drawn[i * per_run : (i + 1) * per_run]) for i in range(held_runs)]
     columns = features.shape[1] if _all_tables(critic) else 0  # each is one more way to memorise the pairs
-    # A network with many inputs would otherwise memorise a few thousand pairs before the warm-up is over.
+    # An encoder would otherwise memorise a few thousand pairs before the warm-up is over.
     encoder_rate = float(np.clip(len(training) / 4e6, 2e-4, 3e-3))
-    table_rate = float(np.clip(len(training) / max(columns, 1) / 50_000, 1e-3, 1e-2))
+    several = (
+        free and getattr(critic.head, "components", 1) > 1
+    )  # peaks share out a density more surely than a ratio
     plan = Plan(
-        rate=learning_rate or (table_rate if _all_tables(critic) else encoder_rate),
+        rate=learning_rate or (1e-2 if _all_tables(critic) else encoder_rate),
         decay=min(0.03 + 60 * max(columns, 5) / len(training), 0.5) if l2 is None else 0.0,
         l2=l2 or 0.0,
         runs_per_round=int(np.clip(len(training) / rows_per_run / 3, held_runs, 8 * held_runs)),
         patience=int(np.clip(2 * len(training) / _BATCH, 256, 768)),
+        warm_steps=int(np.clip(10 * len(training) / _BATCH, 128, 768)) if several else 128,
         repeats=held_runs * rows_per_run / len(held),
         max_steps=max_steps or max(12_000, 30 * len(training) // _BATCH),
     )

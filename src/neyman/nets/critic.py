@@ -49,12 +49,12 @@ class Objective:
 
         others = jnp.moveaxis(theta.reshape(-1, self.group, theta.shape[1]), 1, 0)[:, :, None]
         table = self._table(critic.head, others, summary)
-        penalty = 0.0
+        penalty = critic.head.penalty(summary)
         if critic.slope is not None:
             slope = critic.slope(features).reshape(-1, self.group, theta.shape[1])
             centre = critic.head.peaks(summary).centre[:, 0].T.reshape(slope.shape)
             table = table + fade * jnp.sum((others - centre) * slope, axis=-1)
-            penalty = self.l1 * jnp.mean(jnp.abs(slope))
+            penalty += self.l1 * jnp.mean(jnp.abs(slope))
         own = jnp.sum(table * jnp.eye(self.group)[:, None], axis=0)
         # The density starts the peaks in the right place. A trace of it stays, to steer a likelihood so
         # sharp that no other θ competes; the prior that it carries is then negligible.

@@ -14,6 +14,7 @@ import numpy as np
 from neyman.data import Array
 from neyman.nets.layers import MLP, Dense, activate, constant, logsumexp, total
 
+_SHAPE_PENALTY = 0.003
 _LOG_2PI = float(np.log(2 * np.pi))
 
 
@@ -39,6 +40,9 @@ class Head(eqx.Module):
     def surprise(self, theta: Any, summary: Any) -> Any:
         """Minus the log-density of θ under the head's Gaussians, where it has them."""
         return 0 * summary[..., 0]
+
+    def penalty(self, summary: Any) -> Any:
+        return 0.0
 
 
 class GaussianHead(Head):
@@ -128,6 +132,10 @@ class GaussianHead(Head):
 
     def peaks(self, summary: Any) -> Peaks:
         return self._unpack(summary)[0]
+
+    def penalty(self, summary: Any) -> Any:
+        """Noise in the flanks would move the peak and its curvature. This holds them Gaussian unless they are not."""
+        return _SHAPE_PENALTY * abs(self._unpack(summary)[1]).sum() / len(summary) / self.components
 
     def score(self, theta: Any, summary: Any) -> Any:
         peaks, shape = self._unpack(summary)

@@ -21,7 +21,6 @@ from neyman.data import Array
 from neyman.progress import progress
 from neyman.results import Result
 
-_WARM_STEPS = 128
 _GAIN = 1e-3  # nats; less does not count as progress, and the bar rises as training drags on
 _AVERAGING = 0.98
 _ADAM = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99))
@@ -61,6 +60,7 @@ class Plan:
     runs_per_round: int  # between two looks at the held-out pairs
     patience: int  # the fewest steps without a gain before annealing starts
     max_steps: int
+    warm_steps: int = 128
     repeats: float = 1.0  # how often a held-out pair appears in the held-out batches
 
 
@@ -131,7 +131,7 @@ def train(
     log: list[tuple[int, float, float]] = []
     best: Any = None
     least = np.inf
-    done, improved, anneal_from, anneal_to = 0, _WARM_STEPS, np.inf, np.inf
+    done, improved, anneal_from, anneal_to = 0, plan.warm_steps, np.inf, np.inf
     with progress("Training") as advance:
         while done < anneal_to:
             losses = []
@@ -139,7 +139,7 @@ def train(
                 steps = done + np.arange(length)
                 fade = ((anneal_to - steps) / (anneal_to - anneal_from)).clip(0) if done >= anneal_from else 1
                 rate = plan.rate * np.minimum((steps + 1) / 32, fade)
-                warm = (2 - 2 * steps / _WARM_STEPS).clip(0, 1)
+                warm = (2 - 2 * steps / plan.warm_steps).clip(0, 1)
                 slope = np.broadcast_to(np.clip(2 * fade - 1, 0, 1), length)
                 dials = jax.device_put(tuple(np.float32([rate, warm, slope])))
                 state, values = run(state, next(batches), dials)
@@ -162,13 +162,14 @@ def train(
                 1, 3 / np.sqrt(plan.runs_per_round)
             ):
                 least, improved = score, max(done, improved)
-            # A later network has seen more and moves less, so it wins unless it is measurably worse.
-            # Until the warm-up's pull towards the prior has worn off, none is worth keeping for its own sake.
-            best = best if done > 2 * _WARM_STEPS else None
-            if best is None or score < best[0] + standard_error(values[:, 0] - best[1], plan.repeats):
+            # A later network has seen more and moves less, so it wins unless it is measurably worse. One from
+            # the warm-up, which pulls towards the prior, sets no standard.
+            best = best if done > plan.warm_steps else None
+            error = standard_error(values[:, 0] - best[1], plan.repeats) if best else np.inf
+            if best is None or score < best[0] + max(error, min(3 * error, 0.005)):
                 kept = (done, state[1], values[:, 0])
-                if best is None or score < best[0]:
-                    best = (score, values[:, 0])
+            if best is None or score < best[0]:
+                best = (score, values[:, 0])
             patience = max(2 * round_steps, plan.patience, 0.3 * done)
             if anneal_to == np.inf and (done - improved >= patience or done >= plan.max_steps * 2 / 3):
                 anneal_from, anneal_to = done, done + max(done // 2, round_steps)
