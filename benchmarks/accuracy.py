@@ -42,7 +42,8 @@ def voltmeter():
                 [rms(estimate.value[:, 0] - grid), rms(estimate.error - 1), abs(information.value - exact)]
             )
         print(
-            f"{prior.dist.name}: estimate, σ, information: mean {np.mean(errors, 0).round(4)}, worst {np.max(errors, 0).round(4)}"
+            f"{prior.dist.name}: estimate, σ, information: mean {np.mean(errors, 0).round(4)},",
+            f"worst {np.max(errors, 0).round(4)}",
         )
 
 
@@ -81,14 +82,16 @@ def mixture():
         belt = ny.calibrate(ny.waldo(model), *problem.sample(50_000, 100 + seed), space=problem.space)
         credible = brute_force(ny.credible_regions(model, problem.space), problem, grid[:1], n=500)[0]
         print(
-            f"N(0, 2I): {summary(brute_force(belt, problem, grid, seed=seed))}; credible in a corner {credible:.2f}"
+            f"N(0, 2I): {summary(brute_force(belt, problem, grid, seed=seed))};",
+            f"credible in a corner {credible:.2f}",
         )
     model = ny.MixturePosterior().fit(*problem.sample(50_000, 7))
     belt = ny.calibrate(ny.waldo(model), *problem.sample(50_000, 8), space=problem.space)
     inner = np.random.default_rng(9).uniform(-6, 6, (300, 2))
     exact = np.pi * stats.chi2.ppf(0.8, 2)  # all of the narrow half, and 80% of the wide one
     print(
-        f"uniform: {summary(brute_force(belt, problem, grid))}; area / exact {belt.region(inner).size.mean() / exact:.3f}"
+        f"uniform: {summary(brute_force(belt, problem, grid))};",
+        f"area / exact {belt.region(inner).size.mean() / exact:.3f}",
     )
 
 

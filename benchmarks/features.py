@@ -97,7 +97,8 @@ def commands():
         print(f"{'':52}{usage.ru_maxrss / 2**10:9.0f} MiB")
 
     for n, name in ((60_000, "sims"), (1, "one"), (1_000_000, "1M"), (10_000_000, "10M")):
-        code = f"t, x = p.heavy_tailed().sample({n}); pd.DataFrame({{'z': t[:, 0], 'x': x[:, 0]}}).to_parquet('{name}.parquet')"
+        code = f"t, x = p.heavy_tailed().sample({n}); "
+        code += f"pd.DataFrame({{'z': t[:, 0], 'x': x[:, 0]}}).to_parquet('{name}.parquet')"
         subprocess.run(
             [sys.executable, "-c", f"import pandas as pd, neyman.problems as p; {code}"], check=True
         )

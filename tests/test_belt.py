@@ -178,6 +178,7 @@ def test_flags_and_unusable_rows_stay_in_place():
     assert np.isnan(regions.lower[[1, 3, 4]]).all()
     assert regions.pieces.tolist() == [1, 0, 1, 0, 0]
     assert len(gaussian_belt().region(np.empty(0))) == 0
+    assert np.isnan(gaussian_belt().pvalue([0, 9], [0, 6])).tolist() == [False, True]
 
 
 @pytest.mark.parametrize("d", [2, 3, 5])

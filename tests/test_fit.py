@@ -48,7 +48,7 @@ def test_no_pair_serves_two_stages(monkeypatch):
         monkeypatch.setattr(
             f"neyman.analysis.{name}", spy(name, getattr(__import__("neyman.analysis").analysis, name))
         )
-    analysis = ny.fit(*problems.voltmeter().sample(1_000))
+    analysis = ny.fit(*problems.voltmeter().sample(1_000), space=problems.voltmeter().space)
     assert len(set.union(*stages.values())) == sum(map(len, stages.values())) == 1_000
     assert repr(analysis).startswith("INCONCLUSIVE")
 

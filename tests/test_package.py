@@ -26,12 +26,12 @@ LAYERS = [
     "nets",
 ]
 PUBLIC = """
-    Analysis Belt CellNetwork Cells EnergyFlow GaussianAnsatz IndependentEvents MixturePosterior ParticleFlow
-    RatioClassifier Regions Regression SampledPosterior SeedEnsemble Sets Space bayes_factor calibrate coverage
-    credible_regions expected_size fit gaussian_fit information_gain likelihood_ratio likelihood_scan load
-    mutual_information open_store posterior_density power prediction_sets pulls pvalue_curve read_mod
-    read_nanoaod read_table resolution response save show_progress simulate toys waldo
-    write_correctionlib
+    Analysis Belt CellNetwork Cells EnergyFlow GaussianAnsatz IndependentEvents MixturePosterior
+    ParticleFlow RatioClassifier Regions Regression SampledPosterior SeedEnsemble Sets Space bayes_factor
+    calibrate coverage credible_regions expected_size fit gaussian_fit information_gain likelihood_ratio
+    likelihood_scan load mutual_information open_store posterior_density power prediction_sets pulls
+    pvalue_curve read_mod read_nanoaod read_table resolution response save show_progress simulate toys
+    waldo write_correctionlib
 """
 
 

@@ -43,7 +43,8 @@ def rewritten(path, target, version="1", tree=None):
 
 
 def test_a_new_process_gives_identical_answers(saved):
-    answers = f"[a.region({X}).upper.tolist(), a.estimate({X}).error.tolist(), a.upper_limit({X}).value.tolist(), repr(a)]"
+    answers = f"[a.region({X}).upper.tolist(), a.estimate({X}).error.tolist(), "
+    answers += f"a.upper_limit({X}).value.tolist(), repr(a)]"
     code = f"import neyman, sys; a = neyman.load(sys.argv[1]); print(ascii({answers}))"
     output = subprocess.run(
         [sys.executable, "-c", code, saved], capture_output=True, text=True, check=True

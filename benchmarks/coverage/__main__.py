@@ -114,7 +114,8 @@ def main():
         for calibrator in results[0]:
             found = np.array([result[calibrator] for result in results])
             errors = (found - 0.9).clip(max=0 if name in COUNTS or PROBLEMS[name].interest else 1)
-            line += f" | {calibrator.replace('by_hand', 'CatBoost')} least {found.min():.3f} rms {np.sqrt(np.mean(errors**2)):.4f}"
+            line += f" | {calibrator.replace('by_hand', 'CatBoost')} least {found.min():.3f}"
+            line += f" rms {np.sqrt(np.mean(errors**2)):.4f}"
             line += f" most {found.max():.3f} mean {found.mean():.3f}" * (calibrator == "neyman")
         print(line, flush=True)
 

@@ -15,7 +15,7 @@ PYTHONS = {"ansatz": "ga", "lf2i": "lf2i", "by_hand": "sbi"}
 
 
 def run(contestant, task, data):
-    """The task's answers, with its `seconds`, those of the whole `process` up to then, and the peak `memory`."""
+    """The task's answers, with its `seconds`, the whole `process`'s up to then, and peak `memory`."""
     python = ENVIRONMENTS / PYTHONS[contestant] / "bin/python" if contestant in PYTHONS else sys.executable
     with tempfile.TemporaryDirectory() as work, Path(work, "log").open("w+") as log:
         np.savez(f"{work}/data.npz", **data)

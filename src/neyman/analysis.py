@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from neyman.belt.belt import Belt
+from neyman.belt.belt import SLACK, Belt
 from neyman.belt.calibration import BOUNDS_SHARE, belt_from, check_simulated, extended, parameters_taken
 from neyman.belt.design import on_bounds
 from neyman.belt.toys import ToyBelt, toys
@@ -59,7 +59,7 @@ class Check:
 class Analysis:
     """A trained model, its belt, and the evidence that the belt covers. Print it for the verdict.
 
-    `pvalue`, `covers`, `critical_value`, `region`, `upper_limit`, `lower_limit` and `significance` are the belt's.
+    Tests, regions, limits and significance are those of its `belt`.
     """
 
     model: Any
@@ -185,14 +185,14 @@ class Analysis:
         checks = [self.coverage(level) for level in self.levels]
         if failed := [check for check in checks if not check.ok]:
             return (
-                f"DO NOT TRUST these intervals: at {100 * failed[0].level:.4g}% they cover {failed[0].worst}. "
-                "Simulate more pairs there, or narrow the space."
+                f"DO NOT TRUST these intervals: at {100 * failed[0].level:.4g}% they cover "
+                f"{failed[0].worst}. Simulate more pairs there, or narrow the space."
             )
         if sum(check.verdict == "pass" for check in checks) > len(checks) / 2:
             return "The intervals can be trusted: they passed the coverage check on pairs set aside for it."
         return (
-            f"INCONCLUSIVE: no under-coverage was found, but {checks[0].effective_size:,.0f} check pairs cannot "
-            "rule it out. Give more pairs, or check on further ones."
+            f"INCONCLUSIVE: no under-coverage was found, but {checks[0].effective_size:,.0f} check pairs "
+            "cannot rule it out. Give more pairs, or check on further ones."
         )
 
     def __repr__(self) -> str:
@@ -209,7 +209,8 @@ class Analysis:
         lines += [f"Information  {self.information.heading().partition(': ')[2]}"] if self.information else []
         for check in map(self.coverage, self.levels):
             lines.append(
-                f"{f'At {100 * check.level:.4g}%':13}{check.verdict}: covered {check.mean:.3f}; worst {check.worst}"
+                f"At {100 * check.level:.4g}%".ljust(13)
+                + f"{check.verdict}: covered {check.mean:.3f}; worst {check.worst}"
             )
         return "\n".join(lines)
 
@@ -248,7 +249,7 @@ def fit(
     make = _statistic_maker(statistic, model)
     if model is not None and (not isinstance(model, Model) or encoder is not None or periodic is not None):
         raise ValueError(
-            "model must be a neyman model, such as Regression(estimator), with its own encoder= and periodic=."
+            "model must be a neyman model, such as Regression(estimator), and takes encoder= itself."
         )
     if model is None and isinstance(statistic, Statistic):
         model = getattr(statistic, "model", None)
@@ -267,9 +268,11 @@ def fit(
         pairs = as_pairs(theta, x, weights=weights, given=given, space=space).require(
             LEAST_PAIRS - extra, "fit"
         )
-        space = space or Space.around(pairs.names, pairs.theta)
-        wanted = space.index(space.names if interest is None else interest)
         training, calibration, checking = pairs.split(_shares(pairs) if trains else [0, 0.8], rng)
+        if space is None:  # nothing is claimed where no calibration pair lies
+            space = Space.around(pairs.names, calibration.theta)
+            checking = checking[space.contains(checking.theta, SLACK)]
+        wanted = space.index(space.names if interest is None else interest)
         if simulator is not None:
             calibration = extended(calibration, simulator, on_bounds(space, extra, rng), (seed, 1), workers)
 
@@ -294,7 +297,7 @@ def fit(
 
 
 def _is_uneven(belt: Any) -> bool:
-    """Whether the pairs crowd into part of a one-parameter space. The Bayes factor can turn that into power."""
+    """Whether the pairs crowd into part of a 1-D space. The Bayes factor can turn that into power."""
     return len(belt.pairs.space) == 1 and len(belt.null.axes[0].knots) > 2
 
 
@@ -317,7 +320,7 @@ def _columns_of(model: Model, belt: Belt, space: Space) -> list[int]:
 
 
 def _shares(pairs: Pairs) -> list[float]:
-    """Of training and calibration. Wide or ragged x takes more learning; a belt's needs do not grow with x."""
+    """Of training and calibration. Wide or ragged x takes more learning, and no more calibration."""
     simple = (
         sum(len(part.columns) if part.form == "Table" else 100 for part in pairs.schema.parts.values()) <= 4
     )

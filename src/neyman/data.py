@@ -195,7 +195,7 @@ class Observations:
         return self[:: max(1, -(-len(self) // n))]
 
     def chunks(self, numbers: int = 4_000_000, most: int = 1 << 18) -> Iterator[Blocks]:
-        """Load in order, about `numbers` numbers, and at `most` rows, at a time. No rows give one empty chunk."""
+        """Load in order, about `numbers` numbers or at `most` rows at a time. No rows give one chunk."""
         probe = self.sample(64)
         per_row = sum(block.values.size for block in probe.load().values()) / max(len(probe), 1)
         step = int(np.clip(numbers / max(per_row, 1), 1, most))

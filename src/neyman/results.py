@@ -99,7 +99,7 @@ class Estimate(Result):
         return f"Estimates of {', '.join(self.names)} for {len(self):,} observations"
 
     def columns(self) -> dict[str, Any]:
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, value, error in zip(self.names, self.value.T, self.error.T, strict=True):
             columns |= {name: value, f"{name}_error": error}
         flags = flag_text(ambiguous=self.ambiguous, unusual=self.unusual, unusable=self.unusable)

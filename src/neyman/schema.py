@@ -82,7 +82,7 @@ class Part:
             return np.ones(len(block), dtype=bool)
         if isinstance(block, Sets):
             return np.bincount(block.owners[~finite.all(axis=1)], minlength=len(block)) == 0
-        return (finite | (np.isnan(block.values) & self.may_miss)).all(axis=1) & finite.any(axis=1)
+        return np.all(finite | (np.isnan(block.values) & self.may_miss), axis=1) & np.any(finite, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,7 +72,7 @@ class Basis:
     def around(
         cls, points: Array, space: Space | None = None, coarse: bool = False, ends: bool = False
     ) -> Basis:
-        """`space` bounds the first columns; the others span their values. `ends` adds thin layers at the bounds."""
+        """`space` bounds the first columns, and the rest span their values. `ends` adds thin end layers."""
         d, lower, upper = points.shape[1], points.min(axis=0), points.max(axis=0)
         if space:
             lower[: len(space)], upper[: len(space)] = space.lower, space.upper
@@ -147,7 +147,7 @@ class Smoother:
         def add(share: list[slice]) -> Any:
             return sum(term(rows, self.design[rows].astype(float)) for rows in share)
 
-        return sum(on_cores(add, [runs[i::4] for i in range(min(4, len(runs)))]))
+        return np.sum(on_cores(add, [runs[i::4] for i in range(min(4, len(runs)))]), axis=0)
 
     def gram(self, precision: Array) -> Array:
         def term(rows: slice, part: Array) -> Array:
@@ -183,7 +183,7 @@ class Smoother:
             alive = np.union1d(alive, [0])
             inverse = np.linalg.inv(gram[np.ix_(alive, alive)] + np.diag(1 / variance[alive]))
             mean, used = np.zeros((2, len(gram)))
-            mean[alive], used[alive] = inverse @ moment[alive], 1 - np.diagonal(inverse) / variance[alive]  # type: ignore[index]
+            mean[alive], used[alive] = inverse @ moment[alive], 1 - np.diagonal(inverse) / variance[alive]
             variance = np.maximum(prior_variances(mean, used, self.scales), floor)
         covariance = np.zeros_like(gram)
         covariance[np.ix_(alive, alive)] = inverse

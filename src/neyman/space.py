@@ -68,8 +68,10 @@ class Space:
         columns = list(columns)
         return Space.between([self.names[i] for i in columns], self.lower[columns], self.upper[columns])
 
-    def contains(self, theta: Array) -> Array:
-        return ((theta >= self.lower) & (theta <= self.upper)).all(axis=-1)
+    def contains(self, theta: Array, slack: float = 0.0) -> Array:
+        """`slack` widens each side by that share of its range."""
+        margin = slack * self.width
+        return np.all((theta >= self.lower - margin) & (theta <= self.upper + margin), axis=1)
 
     def sample(self, n: int, rng: np.random.Generator, proposal: Any = None) -> Array:
         """Draw (n, d) values: uniformly, or from a SciPy or torch distribution cut to the space."""

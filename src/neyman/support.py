@@ -16,7 +16,7 @@ _DIRECTIONS = 64
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """Where the simulations lie: a range for each column, and balls around landmarks for their joint shape."""
+    """Where the simulations lie: a range for each column, and balls around landmarks for the whole."""
 
     scale: Scale
     lower: Array

@@ -28,6 +28,7 @@ from neyman.statistics import Statistic
 from neyman.support import Support
 
 MAX_REGION_PARAMETERS = 10
+SLACK = 0.002  # a θ this near the space is on its bound, since a space taken from pairs falls just short
 
 
 class Summarised(NamedTuple):
@@ -58,7 +59,10 @@ class Belt:
     seed: int
 
     def pvalue(self, theta: Any, x: Any, *, given: Any = None) -> Array:
-        """(n,) p-values, row by row. One θ, or one x, serves every row. NaN for a row that is unusable."""
+        """(n,) p-values, row by row. One θ, or one x, serves every row.
+
+        NaN for an x that is unusable, and for a θ outside the space.
+        """
         theta, observations = align(self._parameters(theta), self.schema.read(x, given))
         results, start = [], 0
         for usable, blocks in self.schema.usable_chunks(observations):
@@ -75,7 +79,7 @@ class Belt:
         return self.pvalue(theta, x, given=given) > 1 - level + 1e-12
 
     def critical_value(self, theta: Any, level: float = 0.9, *, given: Any = None) -> Array:
-        """(n,) the largest value of the statistic that accepts each θ. `given` holds the conditions' values."""
+        """(n,) the largest value of the statistic that accepts each θ, at the conditions in `given`."""
         self.null.check(check_level(level))
         theta, known = (
             self._parameters(theta),
@@ -85,14 +89,15 @@ class Belt:
             raise ValueError(
                 f"This belt has {len(self.conditions)} known conditions: pass their values as given=."
             )
-        return self.null.critical(theta, np.broadcast_to(known, (len(theta), known.shape[1])), level)
+        inside, known = np.isfinite(theta).all(axis=1), np.broadcast_to(known, (len(theta), known.shape[1]))
+        return in_place(self.null.critical(theta[inside], known[inside], level), inside)
 
     def region(self, x: Any, level: float = 0.9, *, given: Any = None, executor: Any = None) -> Regions:
         """The confidence region of each observation. With `executor`, chunks of rows run on its workers."""
         self.null.check(check_level(level))
         if len(self.space) > MAX_REGION_PARAMETERS:
             raise ValueError(
-                f"Regions are limited to {MAX_REGION_PARAMETERS} parameters, and this belt has {len(self.space)}. "
+                f"Regions are limited to {MAX_REGION_PARAMETERS} parameters, not {len(self.space)}. "
                 "Choose some with interest=, or use pvalue and covers."
             )
         observations, nodes = self.schema.read(x, given), self._nodes
@@ -113,7 +118,8 @@ class Belt:
             return self.null.excess(one.summary, one.conditions, level)(np.zeros(1, int), theta[None])[0]
 
         merged = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
-        return Regions(self.space, level, merged, *map(np.concatenate, zip(*flags, strict=True)), accepts)
+        unusual, unusable = map(np.concatenate, zip(*flags, strict=True))
+        return Regions(self.space, level, merged, unusual, unusable, accepts)
 
     def upper_limit(self, x: Any, level: float = 0.95, *, cls: bool = True, given: Any = None) -> Limits:
         """One-sided upper limits, with the band expected at the lower bound of the space.
@@ -182,7 +188,7 @@ class Belt:
         return nearest[band_rows(below, 1 if getattr(null, "atoms", None) else 3)]
 
     def simulations_near(self, value: float) -> tuple[float, float]:
-        """The calibration pairs within about 2σ of `value`, and all of them. Only the first vouch for its tail."""
+        """The calibration pairs within about 2σ of `value`, which vouch for its tail, and all of them."""
         assert self.pairs is not None and self.edges is not None
         resolution = np.interp(value, [self.space.lower[0], self.space.upper[0]], self.edges.resolution[:, 0])
         distance = np.abs(self.pairs.theta[:, 0] - value)
@@ -194,21 +200,18 @@ class Belt:
         return {}
 
     def _parameters(self, theta: Any) -> Array:
-        """The parameters of interest, from those or from all the parameters."""
+        """The parameters of interest, from those or from all of them. NaN outside the space."""
         table = as_table(theta, "theta")
         full = self.pairs.original if self.pairs else ()
         if table.names is None and len(self.space) < len(full) == table.values.shape[1]:
             theta = replace(table, names=full)
         values = as_theta(theta, self.space.names)[0]
-        slack = 0.01 * self.space.width
-        if (
-            outside := ((values < self.space.lower - slack) | (values > self.space.upper + slack)).any(axis=1)
-        ).any():
+        inside = self.space.contains(values, SLACK)
+        if np.isfinite(values).any() and not inside.any():
             raise ValueError(
-                f"{outside.sum():,} values of theta, such as {values[outside][0]}, lie outside {self.space}, where "
-                "nothing is claimed. Leave them out, or calibrate on a wider space."
+                f"theta lies outside {self.space}, where nothing is claimed. Calibrate on a wider space."
             )
-        return values.clip(self.space.lower, self.space.upper)
+        return np.where(inside[:, None], values.clip(self.space.lower, self.space.upper), np.nan)
 
     def _invert_chunk(self, level: float, nodes: Array, blocks: Blocks) -> tuple[Pieces, Array, Array]:
         chunk = self.summarise(blocks)

@@ -174,7 +174,7 @@ def calibration_of(
 
 
 def parameters_taken(names: tuple[str, ...] | None, space: Space, wanted: list[int]) -> list[int]:
-    """Which columns of the space a model of `names` takes: by name, or else all, or else those of interest."""
+    """The columns that a model of `names` takes: by name, or else all, or else those of interest."""
     if names and set(names) <= set(space.names) and set(wanted) <= set(space.index(names)):
         return space.index(names)
     if names is None or len(names) == len(space):

@@ -68,7 +68,7 @@ class Edges:
         return cls(space, unit, resolution, piles_up, trend)
 
     def distances(self, points: Array) -> Array:
-        """(..., 2, d) distances to the bounds, in σ. After θ, `points` may go on to end with the conditions."""
+        """(..., 2, d) distances to the bounds, in σ. `points` start with θ, and may end with conditions."""
         theta, resolution = points[..., : len(self.space)], self.resolution
         if self.trend and points.shape[-1] > len(self.space):
             basis, coefficients = self.trend

@@ -89,7 +89,8 @@ class Limits(Result):
 class Significance(Result):
     """(n,) one-sided p-values of `null`, and their Z in `value`.
 
-    Where `is_bound`, the simulations ran out: Z is at least `value`, and `simulations_needed` would resolve 5σ.
+    Where `is_bound`, the simulations ran out: Z is at least `value`.
+    `simulations_needed` would resolve 5σ.
     """
 
     name: str
@@ -153,7 +154,7 @@ def limits(belt: Any, chunks: Iterable[Any], level: float, direction: int, cls: 
 
 
 def band_rows(share_below: Array, count: int) -> Array:
-    """(5, count) rows that stand at each σ of the band, given the chance of a smaller limit than each row's."""
+    """(5, count) rows at each σ of the band, given the chance of a smaller limit than each row's."""
     order = np.argsort(share_below)
     first = np.searchsorted(share_below[order], ndtr(BAND))
     return order[(first[:, None] + np.arange(count)).clip(max=len(order) - 1)]

@@ -33,10 +33,10 @@ class Null(Protocol):
     def check(self, level: float) -> None: ...
 
     def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
-        """At most 0 inside the region, at least -1, and about quadratic around the best fit."""
+        """At most 0 inside the region, at least -1, and about quadratic around the best fit.
 
-    def cls_excess(self, summary: Array, conditions: Array, level: float, bound: float) -> Batched:
-        """The same for CLs, where `bound` is the value of θ that stands for no signal."""
+        A calibrated null also has `cls_excess`, which takes the value of θ that stands for no signal.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +76,9 @@ class LearnedNull:
             self.continuous.check(level)
         if (1 - level) * self.size < TAIL_PAIRS - 1e-6:
             raise ValueError(
-                f"level={level} needs at least {TAIL_PAIRS / (1 - level):,.0f} calibration pairs, and this belt "
-                f"has {self.size:,.0f}, enough for {1 - TAIL_PAIRS / self.size:.6g}. Simulate more, or use toys."
+                f"level={level} needs at least {TAIL_PAIRS / (1 - level):,.0f} calibration pairs, and "
+                f"this belt has {self.size:,.0f}, enough for {1 - TAIL_PAIRS / self.size:.6g}. "
+                "Simulate more, or use toys."
             )
 
     def _score_at(self, theta: Array, conditions: Array) -> Callable[[Array], Array]:
@@ -216,12 +217,12 @@ def learn_null(
     edges: Edges | None = None,
     quantiles: Callable[[Array, Array, Array], Any] | None = None,
 ) -> LearnedNull:
-    """`quantiles`, if given, replaces the built-in estimate: it maps (points, t, weights) to a distribution."""
+    """`quantiles` replaces the built-in estimate: it maps (points, t, weights) to a distribution."""
     space, p = pairs.space, pairs.interest
     t = statistic.paired(pairs.theta[:, :p], pairs.summary)
     if np.isnan(t).any() or not np.isfinite(t).any():
         raise ValueError(
-            f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} calibration pairs. Make it finite."
+            f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} pairs. Make it finite."
         )
     points = np.hstack([pairs.theta, pairs.conditions])
     # A layer at each bound is only noise, unless pairs lie on the bounds or the resolution there is fine.
@@ -288,7 +289,8 @@ def _least_favourable(null: LearnedNull, points: Array, t: Array) -> Array:
     scores = null.continuous.at(probes.reshape(-1, points.shape[1]))(np.repeat(t[rows], count)).reshape(
         -1, count
     )
-    chosen, reached = [], np.full(len(rows), np.inf)
+    chosen: list[int] = []
+    reached = np.full(len(rows), np.inf)
     while len(chosen) < 24 and (reached - scores.min(axis=1)).max() > 0.01:
         chosen.append(int(np.minimum(reached[:, None], scores).sum(axis=0).argmin()))
         reached = np.minimum(reached, scores[:, chosen[-1]])

@@ -84,9 +84,8 @@ class Regions(Result):
     @cached_property
     def at_edge(self) -> Array:
         slack = 1e-9 * self.space.width
-        return ((self.lower <= self.space.lower + slack) | (self.upper >= self.space.upper - slack)).any(
-            axis=1
-        )
+        touches = (self.lower <= self.space.lower + slack) | (self.upper >= self.space.upper - slack)
+        return np.any(touches, axis=1)
 
     @property
     def flags(self) -> dict[str, Array]:
@@ -96,7 +95,7 @@ class Regions(Result):
         return f"{100 * self.level:.6g}% confidence regions for {len(self):,} observations in {self.space}"
 
     def columns(self) -> dict[str, Any]:
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, lower, upper in zip(self.space.names, self.lower.T, self.upper.T, strict=True):
             columns |= {f"{name}_lower": lower, f"{name}_upper": upper}
         return columns | {"size": self.size, "pieces": self.pieces, "flags": flag_text(**self.flags)}

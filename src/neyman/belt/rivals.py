@@ -98,4 +98,4 @@ def _assumed(statistic: Statistic, model: Any, space: Space | None) -> Belt:
         None,
         Dropped({}),
         0,
-    )  # type: ignore[arg-type]
+    )

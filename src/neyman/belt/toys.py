@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import OrderedDict
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +22,7 @@ from neyman.data import Array, distinct_rows
 from neyman.optimise import Batched
 from neyman.pairs import as_pairs
 from neyman.schema import Schema
-from neyman.simulation import Simulator, simulate, simulate_at
+from neyman.simulation import Simulator, open_executor, simulate, simulate_at
 from neyman.space import Space
 from neyman.statistics import Statistic
 from neyman.support import Support
@@ -152,7 +154,7 @@ class ToyNull:
         return self._excess(summary, level, baseline)
 
     def toys_at(self, value: float) -> Array:
-        """Summaries of all the toys at one value of interest, with the nuisances in the middle of their range."""
+        """Summaries of all the toys at one value of interest, with the nuisances at mid-range."""
         point = np.append(value, (self.nuisances.min(axis=0) + self.nuisances.max(axis=0)) / 2)
         return np.concatenate([self.summaries(point, stage) for stage in range(len(self._stages))])
 
@@ -224,6 +226,8 @@ def toys(
     A p-value always uses all `n`. A region stops early at each θ that is clearly in or out, and so spends
     its simulations near the end points. With nuisances, p is the largest over 9 to 32 values of them.
     """
+    stack = ExitStack()  # workers stay up for as long as the belt lives
+    executor = stack.enter_context(open_executor(executor))
     pilot = as_pairs(
         *simulate(simulator, space, int(np.clip(n // 5, 60, 2_000)), seed=(seed, 1), executor=executor),
         space=space,
@@ -232,6 +236,7 @@ def toys(
     order = np.argsort(space.index(pairs.space.names))
     nuisances = nuisance_values(pairs.space, pairs.interest, 9 if len(space) == pairs.interest + 1 else 32)
     null = ToyNull(bound, simulator, pilot.schema, nuisances, order, n, seed, executor)
+    weakref.finalize(null, stack.close)
     return ToyBelt(
         bound, edges.space, null, pilot.schema, (), Support.of(pilot.x), pairs, edges, pilot.dropped, seed
     )

@@ -15,9 +15,7 @@ def run_demo(output: Path, seed: int) -> None:
     with as_file(files("neyman.cli") / "demo_jets.parquet") as path:
         jets = ny.read_table(path)
     truth, measured = jets[["gen_jet_pt"]], jets.drop(columns="gen_jet_pt")
-    print(
-        f"Calibrating pT (GeV) on {len(jets) - _SHOWN:,} Pythia and Delphes jets, from {', '.join(measured)}.\n"
-    )
+    print(f"Calibrating pT (GeV) on {len(jets) - _SHOWN:,} Delphes jets, from {', '.join(measured)}.\n")
     analysis = ny.fit(truth[_SHOWN:], measured[_SHOWN:], space=ny.Space(gen_jet_pt=(500, 1000)), seed=seed)
 
     new = jets[:_SHOWN].sort_values("gen_jet_pt", ignore_index=True)
@@ -27,7 +25,11 @@ def run_demo(output: Path, seed: int) -> None:
         estimate=estimate.value, error=estimate.error, lower=regions.lower, upper=regions.upper
     )
     print(
-        f"90% intervals for jets that the fit has not seen:\n{table[::3].round(1).to_string(index=False)}\n\n{analysis}"
+        "90% intervals for jets that the fit has not seen:",
+        table[::3].round(1).to_string(index=False),
+        "",
+        analysis,
+        sep="\n",
     )
 
     figure = Figure(figsize=(10, 3.6), layout="constrained")

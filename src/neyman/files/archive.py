@@ -85,7 +85,7 @@ def load(path: str | Path, *objects: Any) -> Any:
     if len(objects) != len(tree["outside"]):
         wanted = ", ".join(map(str, tree["outside"])) or "nothing"
         raise ValueError(
-            f"{path} needs back the objects that it could not store: {wanted}. Pass them to load, after the path."
+            f"{path} needs back what it could not store: {wanted}. Pass them to load, after the path."
         )
     try:
         reader = _Reader(arrays, objects)
@@ -184,15 +184,12 @@ class _Writer:
             return {"estimator": self._keep(np.frombuffer(stored, np.uint8))}
         if field in _FITTED_HERE:
             raise ValueError(
-                f"The fitted copies of {kind.__name__} cannot be stored safely. Fit it yourself and pass it in "
-                "fitted, so that load can take it back; or use a scikit-learn, XGBoost or LightGBM estimator."
+                f"The fitted copies of {kind.__name__} cannot be stored safely. Fit it yourself and pass "
+                "it in fitted, so that load can take it back; or use scikit-learn, XGBoost or LightGBM."
             )
         if isinstance(item, eqx.Module):  # its weights are stored; load takes back only its structure
-            twins = [
-                i
-                for i, other in enumerate(self.outside)
-                if jax.tree.structure(other) == jax.tree.structure(item)
-            ]
+            layers: Any = jax.tree.structure(item)
+            twins = [i for i, other in enumerate(self.outside) if layers == jax.tree.structure(other)]
             self.outside += [] if twins else [item]
             weights = [self._keep(leaf) for leaf in jax.tree.leaves(eqx.filter(item, eqx.is_array))]
             return {"outside": twins[0] if twins else len(self.outside) - 1, "weights": weights}
@@ -238,6 +235,6 @@ class _Reader:
             f.name for f in dataclasses.fields(kind)
         }:
             raise KeyError(f"the fields of {node['class']}")
-        item = object.__new__(kind)  # type: ignore[arg-type]
+        item: Any = object.__new__(kind)
         vars(item).update({name: self.decode(value) for name, value in node["fields"].items()})
         return item

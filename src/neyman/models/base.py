@@ -79,6 +79,9 @@ class Model:
 
     @property
     def fitted(self) -> Seen:
+        return self.require_fitted()
+
+    def require_fitted(self) -> Seen:
         if self.seen is None:
             raise ValueError(f"This {type(self).__name__} is not fitted. Call .fit(theta, x) first.")
         return self.seen

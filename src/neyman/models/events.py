@@ -21,8 +21,9 @@ class IndependentEvents(RatioModel):
     """For observations that are each a set of events: a list of (mᵢ, k) arrays.
 
     The events' log-ratios under `model` are added, so the prior is not counted mᵢ times. A network's bias
-    does not shrink with mᵢ: `fit` measures and removes what it can, and a belt on this model is calibrated at each number of events. The estimate is
-    the precision-weighted mean, (ΣC)⁻¹ ΣC·B, with covariance -(ΣC)⁻¹. An unfitted `model` is trained.
+    does not shrink with mᵢ: `fit` measures and removes what it can, and a belt on this model is calibrated
+    at each number of events. The estimate is the precision-weighted mean, (ΣC)⁻¹ ΣC·B, with covariance
+    -(ΣC)⁻¹. An unfitted `model` is trained.
     """
 
     conditions: Conditions = ((SOLE, SIZE),)
@@ -51,7 +52,7 @@ class IndependentEvents(RatioModel):
         self.bias = self._fit_bias(pairs)
 
     def _fit_bias(self, pairs: Pairs) -> Array:
-        """The function of θ whose slope is an event's mean slope at the true θ: zero for an exact likelihood."""
+        """The function whose slope is an event's mean slope at the true θ: zero for an exact model."""
         space, d = self.model.fitted.space, len(pairs.names)
         coefficients = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])[:, d + d * d :]
         sizes = np.concatenate([blocks[SOLE].sizes for blocks in pairs.x.chunks()])  # type: ignore[union-attr]

@@ -22,7 +22,8 @@ class GaussianSum(RatioModel):
 
     @property
     def history(self) -> History:
-        return self.fitted and self.network.history
+        self.require_fitted()
+        return self.network.history
 
     def summarise(self, blocks: Blocks) -> Array:
         return self.network.summarise(blocks)

@@ -132,7 +132,8 @@ class Regression(Model):
         return np.hstack([mean, (covariance + bias[:, :, None] * bias[:, None]).reshape(n, -1)])
 
     def estimate(self, x: Any, *, given: Any = None) -> Any:
-        return self.fitted and super().estimate(x, given=given)
+        self.require_fitted()
+        return super().estimate(x, given=given)
 
 
 def _fold_mean(fold: Any, blocks: Blocks) -> Array:

@@ -39,7 +39,7 @@ class SampledPosterior(Model):
 
     def sample(self, x: Array, count: int) -> Array:
         """(n, count, d) draws, the same for the same batch."""
-        rng = np.random.default_rng([self.seed, zlib.crc32(np.ascontiguousarray(x))])
+        rng = np.random.default_rng([self.seed, zlib.crc32(x.tobytes())])
         if hasattr(self.posterior, "sample_batched"):
             import torch
 

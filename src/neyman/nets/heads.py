@@ -134,7 +134,7 @@ class GaussianHead(Head):
         return self._unpack(summary)[0]
 
     def penalty(self, summary: Any) -> Any:
-        """Noise in the flanks would move the peak and its curvature. This holds them Gaussian unless they are not."""
+        """Noise in the flanks would move the peak and its curvature, so they must earn their shape."""
         return _SHAPE_PENALTY * abs(self._unpack(summary)[1]).sum() / len(summary) / self.components
 
     def score(self, theta: Any, summary: Any) -> Any:

@@ -141,7 +141,7 @@ def train(
                 rate = plan.rate * np.minimum((steps + 1) / 32, fade)
                 warm = (2 - 2 * steps / plan.warm_steps).clip(0, 1)
                 slope = np.broadcast_to(np.clip(2 * fade - 1, 0, 1), length)
-                dials = jax.device_put(tuple(np.float32([rate, warm, slope])))
+                dials = jax.device_put(tuple(np.array([rate, warm, slope], np.float32)))
                 state, values = run(state, next(batches), dials)
                 losses.append(values)
                 done += length

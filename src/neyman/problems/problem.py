@@ -17,7 +17,7 @@ from neyman.space import Space
 
 @dataclass(frozen=True)
 class Problem:
-    """`simulator(theta, rng)` on `space`. `log_likelihood(theta, x)` broadcasts, and omits terms in x alone."""
+    """`simulator(theta, rng)` on `space`. `log_likelihood(theta, x)` omits terms in x alone."""
 
     space: Space
     simulator: Callable[[Array, np.random.Generator], Array]
@@ -67,7 +67,7 @@ class Problem:
 def brute_force(
     belt: Any, simulator: Any, theta: Any, level: Any = 0.9, n: int = 10_000, seed: int = 0
 ) -> Array:
-    """Coverage at each row of `theta`, from `n` fresh simulations there. Several levels give several columns."""
+    """Coverage at each row of `theta`, from `n` fresh simulations there, with a column a level."""
     rng, results = np.random.default_rng((seed, 99)), []
     for point in as_theta(theta)[0]:
         repeated = np.tile(point, (n, 1))

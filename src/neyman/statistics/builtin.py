@@ -142,7 +142,7 @@ def waldo(model: Any, *, variance: bool = True) -> Statistic:
     """
     _require_model(model, "waldo")
     if not model.ready or (variance and hasattr(model, "regressor")):
-        model.fitted  # noqa: B018 (raises, with the remedy)
+        model.require_fitted()
     return Waldo(model, variance)
 
 
@@ -153,7 +153,8 @@ def bayes_factor(model: Any) -> Statistic:
 
 def posterior_density(model: Any) -> Statistic:
     """-2 log p(θ|x), under the distribution of the training θ."""
-    if hasattr(model, "log_posterior") and model.fitted:
+    if hasattr(model, "log_posterior"):
+        model.require_fitted()
         return MixtureDensity(model)
     if hasattr(getattr(model, "posterior", None), "log_prob_batched"):
         return SampledDensity(model)
@@ -174,4 +175,5 @@ def _with_likelihood(model: Any, statistic: str) -> RatioModel:
         raise ValueError(
             f"{statistic} needs a density, which {type(model).__name__} does not give. Use waldo."
         )
-    return model.fitted and model
+    model.require_fitted()
+    return model

@@ -129,7 +129,7 @@ def profiled(full: Statistic, space: Space, interest: list[int], sample: Blocks)
     points = space.sample(32, np.random.default_rng(0))
     moved = points[::-1].copy()
     moved[:, interest] = points[:, interest]
-    flat = np.array_equal(*(full.evaluate(theta[None], summary) for theta in (points, moved)))
+    flat = np.array_equal(full.evaluate(points[None], summary), full.evaluate(moved[None], summary))
     return Profiled(full, space, interest, flat)
 
 
