@@ -75,6 +75,25 @@ def test_counts_cover_exactly(problem, chance, outcomes):
     assert np.mean(inside == accepted[1:-1:7]) > 0.998
 
 
+def test_counts_over_a_known_continuous_background_cover_exactly():
+    def statistic(theta, x, given):
+        mean, best = theta + given, np.maximum(x, given)
+        return 2 * (mean - best + x * np.log(best / mean))
+
+    rng = np.random.default_rng(0)
+    mu, background = rng.uniform(0, 10, 100_000), rng.uniform(0.5, 4, 100_000)
+    belt = ny.calibrate(
+        statistic, mu, rng.poisson(mu + background), given=background, space=ny.Space(mu=(0, 10))
+    )
+    theta, k = np.linspace(0, 10, 101)[:, None], np.arange(40)
+    for value in (0.7, 2.0, 3.3):
+        accepted = belt.covers(np.repeat(theta, 40), np.tile(k, 101), given=value).reshape(101, 40)
+        found = (stats.poisson.pmf(k, theta + value) * accepted).sum(axis=1)
+        assert found.min() > 0.885
+        assert found.mean() < 0.95
+    assert belt.region([3], given=3.0).upper[0, 0] == pytest.approx(4.42, abs=0.4)  # Feldman and Cousins
+
+
 def test_an_atom_inside_continuous_data():
     def censored(theta, rng):
         return rng.normal(theta).clip(0)

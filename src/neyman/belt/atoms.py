@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from neyman.belt.sample import Calibration, Outcomes
 from neyman.data import Array, distinct_rows
 from neyman.optimise import spread
 from neyman.parallel import over_rows
 from neyman.smoothing import Basis, prior_variances
-from neyman.space import Space, along_curve
+from neyman.space import along_curve
 from neyman.statistics import Statistic
 
 _MOST_ATOMS = 1_500
@@ -30,7 +32,7 @@ class Atoms:
     """Outcomes that recur, and log p(outcome | θ). If `complete` is false, the last class is all the rest."""
 
     summary: Array
-    conditions: Array
+    outcomes: Outcomes | None  # where there are known conditions, under which each summary differs
     complete: bool
     basis: Basis
     coefficients: Array  # (basis, classes)
@@ -41,21 +43,23 @@ class Atoms:
     ) -> Callable[[Array, Array], Array]:
         """For θ of interest (n, p) and full points (n, candidates, d): from (t, p of the rest) to p."""
         first, node = distinct_rows(np.hstack([theta, conditions]))
-        values = statistic.evaluate(theta[first, None], self.summary[None])
+        summary = self.summary[None]
+        if self.outcomes:
+            distinct, which = distinct_rows(conditions[first])
+            blocks: Any = self.outcomes.under(conditions[first[distinct]])
+            summary = statistic.summarise(blocks).reshape(len(distinct), *self.summary.shape)[which]
+        values = statistic.evaluate(theta[first, None], summary)
         order = np.argsort(-values, axis=1)
         values = np.take_along_axis(values, order, axis=1)
-        design = self.basis.design(points[first].reshape(-1, points.shape[2])).reshape(
-            len(first), points.shape[1], -1
-        )
+        known = np.repeat(conditions[first, None], points.shape[1], axis=1)
+        full = np.concatenate([points[first], known], axis=2)
+        design = self.basis.design(full.reshape(-1, full.shape[2])).reshape(*full.shape[:2], -1)
         logs = design @ self.coefficients
         chances = np.exp(logs - logs.max(axis=2, keepdims=True))
-        if conditions.shape[1]:
-            chances *= (conditions[first, None] == self.conditions).all(axis=2)[:, None]
-        share = chances.sum(axis=2) / np.exp(logs - logs.max(axis=2, keepdims=True)).sum(axis=2)
         chances /= chances.sum(axis=2, keepdims=True).clip(1e-300)
         rest = 0 if self.complete else chances[node, :, -1]
         tails = np.cumsum(np.take_along_axis(chances, order[:, None], axis=2), axis=2)
-        variance = (np.exp(design @ self.imprecision) / share.clip(1e-9))[node]
+        variance = (np.exp(design @ self.imprecision))[node]
         size = np.median(np.abs(values[np.isfinite(values)])) if np.isfinite(values).any() else 1.0
 
         def pvalue(t: Array, beyond: Array) -> Array:
@@ -70,79 +74,70 @@ class Atoms:
         return pvalue
 
 
-def learn_atoms(
-    statistic: Statistic,
-    space: Space,
-    interest: int,
-    theta: Array,
-    summary: Array,
-    conditions: Array,
-    precision: Array,
-) -> tuple[Atoms | None, Array]:
+def learn_atoms(statistic: Statistic, pairs: Calibration, precision: Array) -> tuple[Atoms | None, Array]:
     """The recurring outcomes, if there are any that matter, and the share of each pair that is left over."""
-    everything = np.ones(len(theta))
-    probes = (space.lower + space.width * (0.03 + 0.94 * spread(7, len(space))))[None, :, :interest]
+    points, n = pairs.points, len(pairs.theta)
+    order, starts = along_curve(points), np.linspace(0, max(n - 100, 0), 20).astype(int)
+    neighbours = np.unique(order[(starts[:, None] + np.arange(100)).clip(max=n - 1)])
+    unmatched = pairs.outcomes is None and np.ptp(pairs.conditions, axis=0).any()
+    if unmatched or np.bincount(_outcomes(statistic, pairs, neighbours)[1]).max() < 3:
+        return None, np.ones(n)
 
-    def outcomes(rows: Array) -> tuple[Array, Array, Array]:
-        """Two x are one outcome if the statistic cannot tell them apart."""
-        distinct, same = distinct_rows(summary[rows])
-        prints = over_rows(
-            lambda r: statistic.evaluate(probes, summary[rows[distinct[r]], None]), len(distinct), 7
-        )
-        with np.errstate(over="ignore"):
-            prints = (prints / (np.median(np.abs(np.nan_to_num(prints))) or 1)).astype(np.float32)
-        saturated = (prints.min(axis=1) == prints.max(axis=1)) * np.arange(1, len(prints) + 1)
-        first, label = distinct_rows(np.column_stack([prints[same], saturated[same], conditions[rows]]))
-        return first, label, np.bincount(label)
-
-    order = along_curve(theta)
-    starts = np.linspace(0, max(len(order) - 100, 0), 20).astype(int)
-    _, _, counts = outcomes(np.unique(order[(starts[:, None] + np.arange(100)).clip(max=len(order) - 1)]))
-    if (counts > 2).sum() == 0:
-        return None, everything
-
-    first, label, counts = outcomes(np.arange(len(theta)))
-    along = label[order]
-    repeats = (
-        sum(np.bincount(along[lag:], along[lag:] == along[:-lag], len(counts)) for lag in range(1, 9)) / 8
-    )
-    if (
-        len(counts) <= _MOST_ATOMS
-        and np.sum(repeats) / len(label) > _NOTICEABLE
-        and np.mean(counts[label] == 1) < 0.02
-    ):
-        membership = np.ones(len(counts))
-    else:  # membership fades, so that what is left over changes smoothly with θ
-        membership = (
-            (repeats / counts / (2 * _NOTICEABLE) - 1).clip(0, 1)
-            * (counts >= 30)
-            * (conditions.shape[1] == 0)
-        )
-        membership[np.argsort(-membership)[_MOST_ATOMS:]] = 0
-        if membership @ counts < 0.005 * len(label):
-            return None, everything
+    first, label = _outcomes(statistic, pairs, np.arange(n))
+    membership = _membership(label[order])
     left = 1 - membership[label]
+    if left.mean() > 0.995:
+        return None, np.ones(n)
     complete = bool(left @ precision < 50)
-    kept = np.flatnonzero(complete | (membership > 0))
-    left = 0 * left if complete else left
+    kept, left = np.flatnonzero(complete | (membership > 0)), left * (not complete)
 
-    cells = min(_CELLS * min(len(space), 2), len(theta) // 4)
-    cell = np.empty(len(theta), dtype=int)
-    cell[order] = np.arange(len(theta)) * cells // len(theta)
+    # Neighbouring pairs are pooled into cells, so that the fit's cost does not grow with their number.
+    cells = min(_CELLS * min(points.shape[1], 2), n // 4)
+    cell = np.empty(n, dtype=int)
+    cell[order] = np.arange(n) * cells // n
     table = np.zeros((len(kept) + 1, cells))
     np.add.at(table, (np.searchsorted(kept, label), cell), precision * (1 - left))
     table[-1] = np.bincount(cell, precision * left)
-    table = table[:-1] if complete else table
-    basis = Basis.around(theta, space, coarse=True)
-    bounds = np.searchsorted(cell[order], np.arange(cells))
-    design = np.add.reduceat(basis.design(theta[order]), bounds) / np.bincount(cell)[:, None]
-    coefficients, variance = _fit_rates(design, basis.scales, table)
+    basis = Basis.around(points, pairs.space, coarse=True)
+    design = np.add.reduceat(basis.design(points[order]), np.searchsorted(cell[order], np.arange(cells)))
+    design /= np.bincount(cell)[:, None]
+    coefficients, variance = _fit_rates(design, basis.scales, table[:-1] if complete else table)
     imprecision = np.linalg.solve(
         design.T @ design + 1e-2 * np.eye(design.shape[1]), design.T @ np.log(variance)
     )
-    return Atoms(
-        summary[first[kept]], conditions[first[kept]], complete, basis, coefficients.T, imprecision
-    ), left
+    outcomes = pairs.outcomes[first[kept]] if pairs.outcomes else None
+    return Atoms(pairs.summary[first[kept]], outcomes, complete, basis, coefficients.T, imprecision), left
+
+
+def _outcomes(statistic: Statistic, pairs: Calibration, rows: Array) -> tuple[Array, Array]:
+    """The first of `rows` with each outcome, and each row's outcome. Two x that the statistic cannot tell
+    apart are one outcome."""
+    if pairs.outcomes:
+        return distinct_rows(pairs.outcomes[rows].bare())
+    space, summary = pairs.space.select(range(pairs.interest)), pairs.summary[rows]
+    probes = space.lower + space.width * (0.03 + 0.94 * spread(7, len(space)))
+    distinct, same = distinct_rows(summary)
+    prints = over_rows(
+        lambda r: statistic.evaluate(probes[None], summary[distinct[r], None]), len(distinct), 7
+    )
+    with np.errstate(over="ignore"):
+        prints = (prints / (np.median(np.abs(np.nan_to_num(prints))) or 1)).astype(np.float32)
+    saturated = (prints.min(axis=1) == prints.max(axis=1)) * np.arange(1, len(prints) + 1)
+    return distinct_rows(np.column_stack([prints, saturated])[same])
+
+
+def _membership(labels: Array) -> Array:
+    """How far each outcome is treated as an atom, from the outcomes of pairs in the order of their θ."""
+    counts = np.bincount(labels)
+    repeats = np.mean(
+        [np.bincount(labels[k:], labels[k:] == labels[:-k], len(counts)) for k in range(1, 9)], axis=0
+    )
+    if len(counts) <= _MOST_ATOMS and repeats.sum() > _NOTICEABLE * len(labels) > (counts == 1).sum() / 2.5:
+        return np.ones(len(counts))
+    # Otherwise it fades with the outcome's probability, so that what is left over changes smoothly with θ.
+    membership = (repeats / counts / (2 * _NOTICEABLE) - 1).clip(0, 1) * (counts >= 30)
+    membership[np.argsort(-membership)[_MOST_ATOMS:]] = 0
+    return membership
 
 
 def _fit_rates(design: Array, scales: Array, table: Array) -> tuple[Array, Array]:

@@ -13,8 +13,9 @@ import numpy as np
 from neyman.belt.edges import Edges
 from neyman.belt.inversion import Pieces, invert
 from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
-from neyman.belt.null import Calibration, LearnedNull, Null, learn_null
+from neyman.belt.null import LearnedNull, Null, learn_null
 from neyman.belt.regions import Regions
+from neyman.belt.sample import Calibration
 from neyman.data import Array, Blocks, Sets, distinct_rows, offsets_of
 from neyman.inputs import align, as_table, as_theta, check_level, effective_size
 from neyman.optimise import spread
@@ -216,7 +217,7 @@ class Belt:
     def _invert_chunk(self, level: float, nodes: Array, blocks: Blocks) -> tuple[Pieces, Array, Array]:
         chunk = self.summarise(blocks)
         rows = same = np.arange(len(chunk.summary))
-        if len(nodes) > 500:  # a scan this fine means counts, whose rows repeat
+        if getattr(self.null, "atoms", None):  # counts repeat
             both = np.hstack([chunk.summary, chunk.conditions])
             rows, same = distinct_rows(both)
         pieces = self.invert(
@@ -245,7 +246,7 @@ class Belt:
         """The coarsest first scan that finds the calibration pairs' regions as a finer one does."""
         d, discrete = len(self.space), getattr(self.null, "atoms", None) is not None
         counts = {
-            1: [1_025, 4_097] if discrete else [25, 97, 385, 1_537],
+            1: [257 if self.conditions else 1_025] if discrete else [25, 97, 385, 1_537],
             2: [25, 49, 97, 193],
             3: [13, 25, 49],
         }.get(d, [9])

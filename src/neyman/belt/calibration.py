@@ -12,8 +12,9 @@ import numpy as np
 from neyman.belt.belt import Belt
 from neyman.belt.design import adaptive_draws, on_bounds
 from neyman.belt.edges import Edges
-from neyman.belt.null import Calibration, learn_null
+from neyman.belt.null import learn_null
 from neyman.belt.quantiles import LEVELS, fit_quantiles
+from neyman.belt.sample import Calibration, Outcomes
 from neyman.data import GIVEN, Array
 from neyman.inputs import as_table, check_level
 from neyman.pairs import Pairs, as_pairs, condition_values
@@ -164,7 +165,14 @@ def calibration_of(
             f"The known conditions ({GIVEN}=) have missing values. Fill them, or drop those rows."
         )
     calibration = Calibration(
-        space.select(order), len(wanted), space.names, theta, summary, known, pairs.weights
+        space.select(order),
+        len(wanted),
+        space.names,
+        theta,
+        summary,
+        known,
+        pairs.weights,
+        Outcomes.of(pairs),
     )
     return (
         statistic,

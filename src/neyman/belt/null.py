@@ -15,6 +15,7 @@ from neyman.belt.atoms import Atoms, learn_atoms
 from neyman.belt.continuous import learn_continuous
 from neyman.belt.edges import Edges
 from neyman.belt.reweighting import Reweighted
+from neyman.belt.sample import Calibration
 from neyman.data import Array
 from neyman.optimise import Batched, spread
 from neyman.parallel import over_rows, serial_blas
@@ -37,19 +38,6 @@ class Null(Protocol):
 
         A calibrated null also has `cls_excess`, which takes the value of θ that stands for no signal.
         """
-
-
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """The calibration pairs, with the parameters of interest first and each x as its summary."""
-
-    space: Space
-    interest: int
-    original: tuple[str, ...]  # the parameters in the user's order
-    theta: Array
-    summary: Array
-    conditions: Array
-    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +212,7 @@ def learn_null(
         raise ValueError(
             f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} pairs. Make it finite."
         )
-    points = np.hstack([pairs.theta, pairs.conditions])
+    points = pairs.points
     # A layer at each bound is only noise, unless pairs lie on the bounds or the resolution there is fine.
     on_bounds = np.mean((pairs.theta == space.lower) | (pairs.theta == space.upper)) > 0.005
     thin = edges is not None and bool((edges.resolution < edges.space.width / 40).any())
@@ -235,9 +223,7 @@ def learn_null(
     if quantiles:
         continuous = quantiles(points, t, precision)
     else:
-        atoms, left = learn_atoms(
-            statistic, space, p, pairs.theta, pairs.summary, pairs.conditions, precision
-        )
+        atoms, left = learn_atoms(statistic, pairs, precision)
         if (rows := left > 0).any():
             sides = guess = None
             if edges and p == 1:

@@ -17,7 +17,8 @@ from neyman.belt.belt import Belt
 from neyman.belt.calibration import calibration_of
 from neyman.belt.inversion import Pieces, invert
 from neyman.belt.limits import OneSided, band_rows
-from neyman.belt.null import Calibration, Null, nuisance_values, score_excess
+from neyman.belt.null import Null, nuisance_values, score_excess
+from neyman.belt.sample import Calibration
 from neyman.data import Array, distinct_rows
 from neyman.optimise import Batched
 from neyman.pairs import as_pairs

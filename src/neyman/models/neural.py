@@ -122,7 +122,7 @@ def train_network(
     # Only the normalised loss is indifferent to how groups are chosen; the others need random ones.
     free = objective.loss == "dv"
     shares: list[Any] = [1 if free else None]
-    entropy = len(pairs.names) * np.log(2 * np.pi * np.e) / 2
+    entropy = len(pairs.names) * (1 + np.log(2 * np.pi)) / 2
 
     def focus(surprise: float) -> None:
         """Contrast with nearer θ as the model sharpens, so that some of them stay plausible."""
