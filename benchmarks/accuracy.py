@@ -97,7 +97,7 @@ def mixture():
 
 def adaptive():
     """Errors on the edge of one observation's region, and over the whole space."""
-    problem, observed = problems.gaussian_mixture(), np.array([[4.0, -3.0]])
+    problem, observed = problems.gaussian(-10, 10, 2), np.array([[4.0, -3.0]])
 
     def statistic(theta, x):  # a biased estimator, whose null distribution changes all over the space
         return ((x + np.sin(x / 2) - theta) ** 2).sum(axis=-1)

@@ -30,13 +30,23 @@ def test_an_interval_of_any_width(centre, power, shape):
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.floats(-6, 6), st.floats(-3, 0.4), st.floats(1, 20), st.floats(0, np.pi))
+@given(st.floats(-6, 6), st.floats(-3, 0.4), st.floats(1, 30), st.floats(0, np.pi))
 def test_an_ellipse_of_any_size_and_tilt(centre, power, ratio, angle):
     radii, (c, s) = 10**power / np.array([1, ratio]), (np.cos(angle), np.sin(angle))
     turn = np.array([[c, -s], [s, c]])
     pieces = pieces_of(lambda t: (((t - centre) @ turn / radii) ** 2).sum(axis=-1) - 1, 2)
     assert pieces.size == pytest.approx([np.pi * radii.prod()], rel=0.05)
     np.testing.assert_allclose(pieces.upper[0] - centre, np.linalg.norm(turn * radii, axis=1), rtol=0.04)
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_a_needle_is_one_piece(d):
+    radii, turn = (
+        np.array([0.5] + [0.002] * (d - 1)),
+        np.linalg.qr(np.random.default_rng(0).normal(size=(d, d)))[0],
+    )
+    pieces = pieces_of(lambda t: (((t - 1.3) @ turn / radii) ** 2).sum(axis=-1) - 1, d, 13)
+    np.testing.assert_allclose(pieces.upper - 1.3, [np.linalg.norm(turn * radii, axis=1)], rtol=0.03)
 
 
 def test_a_thin_ring_is_one_piece():

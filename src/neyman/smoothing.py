@@ -6,7 +6,7 @@ Each scale has its own prior variance, set by the marginal likelihood, so a scal
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -70,9 +70,9 @@ class Basis:
 
     @classmethod
     def around(
-        cls, points: Array, space: Space | None = None, coarse: bool = False, ends: bool = False
+        cls, points: Array, space: Space | None = None, coarse: bool = False, ends: Sequence[int] = ()
     ) -> Basis:
-        """`space` bounds the first columns, and the rest span their values. `ends` adds thin end layers."""
+        """`space` bounds the first columns, and the rest span their values. Axes in `ends` get end layers."""
         d, lower, upper = points.shape[1], points.min(axis=0), points.max(axis=0)
         if space:
             lower[: len(space)], upper[: len(space)] = space.lower, space.upper
@@ -82,15 +82,13 @@ class Basis:
             (32, 16, 16, 8)[min(d, 4) - 1] // (2 if coarse or d > 8 else 1) // (2 if coarse and d > 1 else 1)
         )
         levels = [LINEAR, QUADRATIC, QUARTIC] + [level for level in (4, 8, 16, 32) if level <= finest]
-        levels += [ENDS] if d <= 3 and ends else []
         terms: list[tuple[tuple[int, int], ...]] = [((i, level),) for i in range(d) for level in levels]
         mixed = [(LINEAR, LINEAR)]
         if d <= 8:
             mixed += [(LINEAR, QUADRATIC), (QUADRATIC, LINEAR), (QUADRATIC, QUADRATIC)]
         mixed += [(level, level) for level in ({2: (4, 8), 3: (4,), 4: (2,)}.get(d + coarse * 2, ()))]
-        if d == 2 and ends:
-            mixed += [(ENDS, 2), (2, ENDS)]
         terms += [((i, a), (j, b)) for i, j in combinations(range(d), 2) for a, b in mixed]
+        terms += [((i, ENDS),) for i in ends if d <= 3] + [((i, ENDS), (1 - i, 2)) for i in ends if d == 2]
         if d == 3 and not coarse:
             terms.append(((0, 2), (1, 2), (2, 2)))
         return cls(axes, tuple(terms))

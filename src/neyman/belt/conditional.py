@@ -95,7 +95,7 @@ class Conditional:
         )
         error = np.sqrt(variance) / (2 * (after - before)[-2]).clip(1e-6)
         freedom = sum(fit.freedom for fit in fits)
-        error *= 1 + max(freedom - 60, 0) / 250  # a fit that needs this much detail is missing some too
+        error *= 1 + max(freedom - 60, 0) / 400  # a fit that needs this much detail is missing some too
         doubt = smoother.fit_some(some, np.log(error.clip(0.01, 0.5)))
         coefficients = np.column_stack([coefficients, doubt * (error.max() > _SURE)])
         coefficients[0, -1] -= 9 * (error.max() <= _SURE)

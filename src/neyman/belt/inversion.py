@@ -18,6 +18,7 @@ from neyman.parallel import over_rows
 from neyman.space import Space
 
 _ZOOMS = 12
+_MOST_NODES = 1_000_000  # in one window
 
 
 class Pieces(NamedTuple):
@@ -47,6 +48,9 @@ def invert(
             pieces = _intervals(distance, rows, nodes[:, 0], steps, smooth)
         elif d <= 3:
             pieces = _on_grids(distance, rows, space, len(nodes), steps)
+            if smooth and len(missed := np.setdiff1d(rows, pieces.owner)):  # a needle can elude every grid
+                found = zip(pieces, _from_minima(excess, distance, missed, space), strict=True)
+                pieces = Pieces(*map(np.concatenate, found))
         else:
             pieces = _from_minima(excess, distance, rows, space)
         table = np.column_stack(pieces)
@@ -97,22 +101,18 @@ def _intervals(f: Batched, rows: Array, nodes: Array, steps: int, smooth: bool) 
 
 
 def _on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> Pieces:
-    """Shrink windows around whatever may be inside until it fills them, and measure it there."""
-    d, found = len(space), []
+    """Shrink windows around whatever may be inside until it fills them, and measure it there.
+
+    A row that cannot be resolved gets no pieces.
+    """
+    d, found, unresolved = len(space), [], []
     owner, boxes = rows, np.tile([space.lower, space.upper], (len(rows), 1, 1))
     for zoom in range(_ZOOMS):
         values = _scan(f, owner, boxes, count, shared=zoom == 0)
-        inside, lowest = values <= 0, values <= _nearby(values, np.minimum)
-        rise = _nearby(values, np.maximum) - values
-        hopeful = inside | (lowest & (rise > 0.02 * values))
-        # A thin valley can pass between the nodes. Where that gives no lead, follow the minima alone.
-        possible = hopeful | (values < 0.8 * rise)
-        crowded = (possible.mean(axis=_axes(d)) > 0.4) & ~inside.any(axis=_axes(d))
-        possible[crowded] = hopeful[crowded]
+        inside, (hopeful, possible) = values <= 0, _candidates(values)
         labels = _label(possible)
 
         leads: dict[int, list[Array]] = {}
-        holds_inside = np.bincount(labels[inside], minlength=labels.max() + 1) > 0
         worthwhile = np.bincount(labels[hopeful], minlength=labels.max() + 1) > 0
         cell, restless = (boxes[:, 1] - boxes[:, 0]) / (count - 1), set()
         spills = _touches_rim(inside, boxes, space)
@@ -125,7 +125,7 @@ def _on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> 
             index = np.where(spills[w], index, index.clip(0, count - 1))
             box = (boxes[w, 0] + index * cell[w]).clip(space.lower, space.upper)
             leads.setdefault(int(owner[w]), []).append(box)
-            if spills[w].any() or (not holds_inside[label] and not inside[w].any()):
+            if spills[w].any():
                 restless.add(int(owner[w]))
         leads = {row: _merge(found_boxes) for row, found_boxes in leads.items()}
         before = np.bincount(owner - rows[0], np.prod(cell * (count - 1) / space.width, axis=1))
@@ -135,26 +135,66 @@ def _on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> 
                 < 0.45 ** (d / 2) * before[row - rows[0]]
             ):
                 restless.add(row)
-        if zoom == _ZOOMS - 1:
-            restless.clear()
 
-        settled = ~np.isin(owner, list(restless)) & inside.any(axis=_axes(d))
-        thin = (
-            settled
-            & (inside.sum(axis=_axes(d)) < 0.5 * possible.sum(axis=_axes(d)))
-            & (d == 2 and steps > 20)
-        )
+        settled = ~np.isin(owner, list(restless)) & hopeful.any(axis=_axes(d))
+        thin = settled & _is_thin(values) & (steps > 20)  # toys cannot afford a finer grid
         found.append(
             _measure(f, owner[settled & ~thin], boxes[settled & ~thin], values[settled & ~thin], steps)
         )
-        found.append(
-            _measure(f, owner[thin], boxes[thin], _scan(f, owner[thin], boxes[thin], 3 * count), steps)
-        )
+        for w in np.flatnonzero(thin):
+            box, fine = _sharpened(f, owner[w : w + 1], boxes[w], values[w : w + 1])
+            if 0 < np.sum(fine <= 0) < max(30, 0.5 ** (d - 1) * 0.8 * _candidates(fine)[1].sum()):
+                unresolved.append(owner[w])
+            found.append(_measure(f, owner[w : w + 1], box, fine, steps))
         if not restless:
             break
         owner = np.array([row for row in sorted(restless) for _ in leads[row]])
         boxes = np.array([box for row in sorted(restless) for box in leads[row]])
-    return Pieces(*map(np.concatenate, zip(*found, strict=True)))
+    pieces = Pieces(*map(np.concatenate, zip(*found, strict=True)))
+    return Pieces(*(part[~np.isin(pieces.owner, [*unresolved, *restless])] for part in pieces))
+
+
+def _candidates(values: Array) -> tuple[Array, Array]:
+    """Nodes that are inside or at the bottom of a dip; and also those beside a valley that passes between."""
+    axes = _axes(values.ndim - 1)
+    inside, rise = values <= 0, _nearby(values, np.maximum) - values
+    hopeful = inside | ((values <= _nearby(values, np.minimum)) & (rise > 0.02 * values))
+    possible = hopeful | (values < 0.8 * rise)
+    crowded = (possible.mean(axis=axes) > 0.4) & ~inside.any(axis=axes)  # so steep that this is no lead
+    possible[crowded] = hopeful[crowded]
+    return hopeful, possible
+
+
+def _is_thin(values: Array) -> Array:
+    """Whether much of what might be inside is rim, so that the grid is too coarse for the piece."""
+    axes = _axes(values.ndim - 1)
+    return np.sum(values <= 0, axis=axes) < (0.72 if len(axes) == 2 else 0.3) * _candidates(values)[1].sum(
+        axis=axes
+    )
+
+
+def _sharpened(f: Batched, owner: Array, box: Array, values: Array) -> tuple[Array, Array]:
+    """One window on ever finer grids, cropped to the piece and evaluated only near it."""
+    d = values.ndim - 1
+    for _ in range(24):
+        if not _is_thin(values)[0] or values.size * 2**d > _MOST_NODES:
+            break
+        near = _nearby(_nearby(_candidates(values)[1], np.maximum), np.maximum)
+        index = np.argwhere(near[0])
+        ends = np.array([index.min(axis=0), index.max(axis=0)])
+        unit, crop = ends / (np.array(values.shape[1:]) - 1), (slice(None), *map(slice, ends[0], ends[1] + 1))
+        box, values, near = box[0] * (1 - unit) + box[1] * unit, values[crop], near[crop].astype(np.float32)
+        for axis in _axes(d):  # a node between every two
+            values, near = _halved(values, axis), _halved(near, axis)
+        unit = np.argwhere(near[0] == 1) / (np.array(values.shape[1:]) - 1)
+        points = box[0] * (1 - unit) + box[1] * unit
+        values[near == 1] = over_rows(lambda rows, p=points: f(owner, p[None, rows])[0], len(points))  # type: ignore[misc]
+    return box[None], values
+
+
+def _halved(values: Array, axis: int) -> Array:
+    doubled = np.repeat(values, 2, axis=axis).swapaxes(0, axis)
+    return ((doubled[:-1] + doubled[1:]) / 2).swapaxes(0, axis)
 
 
 def _axes(d: int) -> tuple[int, ...]:
@@ -163,8 +203,6 @@ def _axes(d: int) -> tuple[int, ...]:
 
 def _scan(f: Batched, owner: Array, boxes: Array, count: int, shared: bool = False) -> Array:
     d = boxes.shape[2]
-    if not len(owner):
-        return np.empty((0, *[count] * d))
     unit = np.indices([count] * d).reshape(d, -1).T / (count - 1)
     boxes = boxes[:1] if shared else boxes
     return _evaluate(f, owner, boxes[:, :1] * (1 - unit) + boxes[:, 1:] * unit).reshape(-1, *[count] * d)
@@ -212,9 +250,9 @@ def _merge(boxes: list[Array]) -> list[Array]:
 
 def _measure(f: Batched, owner: Array, boxes: Array, values: Array, steps: int) -> Pieces:
     """The pieces in each window: sizes from the part of each cell that is inside, and refined extents."""
-    d, count = boxes.shape[2], values.shape[1]
-    if not len(owner):
-        return Pieces(owner, np.empty((0, d)), np.empty((0, d)), np.empty(0))
+    d, count = boxes.shape[2], np.array(values.shape[1:])
+    if not (values <= 0).any():
+        return Pieces(owner[:0], np.empty((0, d)), np.empty((0, d)), np.empty(0))
     cell = (boxes[:, 1] - boxes[:, 0]) / (count - 1)
     slope = np.sqrt(sum(g * g for g in np.gradient(values.clip(max=3), axis=_axes(d)))).clip(1e-12)
     share = (0.5 - values / slope).clip(0, 1)
@@ -229,9 +267,7 @@ def _measure(f: Batched, owner: Array, boxes: Array, values: Array, steps: int) 
     ends = np.empty((2, len(kept), d))
     for side, sign in enumerate((-1, 1)):
         for j in range(d):
-            reach = sign * (index[:, 1 + j] + count) - depth / (
-                2 + 2 * np.abs(depth)
-            )  # deepest of the outermost
+            reach = sign * index[:, 1 + j] - depth / (2 + 2 * np.abs(depth))  # deepest of the outermost
             order = np.lexsort((reach, piece))
             inner = index[order[np.cumsum(np.bincount(piece)) - 1]]
             outer = inner + sign * np.eye(d + 1, dtype=int)[1 + j]
@@ -246,7 +282,7 @@ def _measure(f: Batched, owner: Array, boxes: Array, values: Array, steps: int) 
 
 
 def _from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -> Pieces:
-    """In four or more dimensions: one piece for each separate minimum, measured by profiling and sampling."""
+    """One piece for each separate minimum, measured by profiling and sampling."""
     d, tries = len(space), 4
     scan = space.lower + space.width * spread(512, d)
     starts = scan[np.argsort(_evaluate(excess, rows, scan[None]), axis=1)[:, :tries]]

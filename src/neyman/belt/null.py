@@ -214,9 +214,10 @@ def learn_null(
         )
     points = pairs.points
     # A layer at each bound is only noise, unless pairs lie on the bounds or the resolution there is fine.
-    on_bounds = np.mean((pairs.theta == space.lower) | (pairs.theta == space.upper)) > 0.005
-    thin = edges is not None and bool((edges.resolution < edges.space.width / 40).any())
-    basis = Basis.around(points, space, ends=bool(on_bounds or thin or points.shape[1] > 1))
+    layered = np.mean((points == points.min(axis=0)) | (points == points.max(axis=0)), axis=0) > 0.004
+    if edges:
+        layered[:p] |= (edges.resolution < edges.space.width / 40).any(axis=0)
+    basis = Basis.around(points, space, ends=np.flatnonzero(layered & (len(points) > 1_000)).tolist())
     precision = local_precision(points, pairs.weights)
 
     atoms = continuous = None
