@@ -70,7 +70,7 @@ def main():
         return
     if options.peer:
         script = Path(__file__).parent / "peers" / "benchmark_mi.py"
-        flags = ["--seed", options.seed] + ["--infonce"] * options.infonce
+        flags = ["--seed", options.seed, "--only", options.only] + ["--infonce"] * options.infonce
         subprocess.run([options.peer, script, options.folder, *flags], check=True)
     paths = sorted(path for path in options.folder.glob("*.npz") if options.only in path.stem)
     if not paths:

@@ -18,9 +18,12 @@ def main():
     parser.add_argument("--pairs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--infonce", action="store_true")
+    parser.add_argument("--only", default="")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     for name, task in BENCHMARK_TASKS.items():
+        if options.only not in name:
+            continue
         theta, x = map(np.asarray, task.sample(options.pairs, seed=options.seed))
         record = {"theta": theta, "x": x, "truth": task.mutual_information}
         if options.infonce:
