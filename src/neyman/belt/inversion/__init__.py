@@ -6,18 +6,14 @@ dips between its nodes included, and each find is then examined on its own scale
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy import ndimage
-from scipy.special import ndtri
 
 from neyman.belt.inversion.grids import on_grids
 from neyman.belt.inversion.line import on_line
 from neyman.belt.inversion.minima import from_minima
 from neyman.belt.inversion.pieces import Pieces
 from neyman.data import Array
-from neyman.optimise import Batched, crossing, derivatives, descend, spread
+from neyman.optimise import Batched
 from neyman.parallel import over_rows
 from neyman.space import Space
 
