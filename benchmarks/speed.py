@@ -1,6 +1,6 @@
 """Each peer beside this library, on the same data, in fresh processes, with compilation included.
 
-python benchmarks/speed.py [TASK ...] [--alone]     # --alone leaves the peers out
+python benchmarks/speed.py [TASK ...] [--no-lf2i] [--no-ansatz] [--no-by_hand]
 """
 
 import sys
@@ -74,7 +74,7 @@ def main(arguments):
         make, peers, clock = TASKS[task]
         data, judge = make()
         ours = sorted((run("neyman", task, data) for _ in range(3)), key=lambda result: result[clock])[1]
-        for name in ["neyman"] + peers * ("--alone" not in arguments):
+        for name in ["neyman", *(peer for peer in peers if f"--no-{peer}" not in arguments)]:
             result = ours if name == "neyman" else run(name, task, data)
             print(
                 f"{task:13}{name:8}{result[clock]:8.2f} s {result[clock] / ours[clock]:6.1f}× "

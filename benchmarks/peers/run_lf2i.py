@@ -8,7 +8,6 @@ from contest import serve, timed
 from lf2i.critical_values.quantile_regression import train_qr_algorithm
 from lf2i.diagnostics.diagnostics import estimate_coverage_proba
 from lf2i.inference import LF2I
-from sbi.inference import SNPE
 from sbi.utils import BoxUniform
 
 os.cpu_count = lambda: len(os.sched_getaffinity(0)) + 2  # its search asks for two fewer workers than this
@@ -59,7 +58,8 @@ def posterior(data, count, samples):
     tensors = {key: torch.tensor(value[:count], dtype=torch.float32) for key, value in data.items()}
     inference = LF2I(
         "waldo",
-        estimator=SNPE(prior),
+        estimator="snpe",
+        estimator_kwargs={"prior": prior},
         poi_dim=2,
         estimation_method="posterior",
         num_posterior_samples=samples,
