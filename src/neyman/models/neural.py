@@ -157,6 +157,7 @@ def train_network(
         l2=l2 or 0.0,
         runs_per_round=int(np.clip(len(training) / rows_per_run / 3, held_runs, 8 * held_runs)),
         patience=int(np.clip(2 * len(training) / _BATCH, 256, 768)),
+        large=not _all_tables(critic),
         warm_steps=int(np.clip(10 * len(training) / _BATCH, 128, 768)) if several else 128,
         repeats=held_runs * rows_per_run / len(held),
         max_steps=max_steps or max(12_000, 30 * len(training) // _BATCH),

@@ -60,6 +60,7 @@ class Plan:
     runs_per_round: int  # between two looks at the held-out pairs
     patience: int  # the fewest steps without a gain before annealing starts
     max_steps: int
+    large: bool = False  # whether the steps outweigh their compilation
     warm_steps: int = 128
     repeats: float = 1.0  # how often a held-out pair appears in the held-out batches
 
@@ -76,7 +77,6 @@ class _Layout(NamedTuple):
         return jax.tree.unflatten(self.tree, [p.reshape(s) for p, s in zip(parts, self.shapes, strict=True)])
 
 
-@partial(compiled, static_argnums=(0, 1, 2))
 def _run(
     objective: Any, layout: _Layout, static: Any, fixed: Any, state: Any, batches: Any, dials: Any
 ) -> Any:
@@ -96,6 +96,9 @@ def _run(
         return (flat, _AVERAGING * average + (1 - _AVERAGING) * flat, optimiser), jnp.stack(values)
 
     return jax.lax.scan(step, state, (batches, dials))
+
+
+_RUN_SMALL, _RUN_LARGE = (jit(_run, static_argnums=(0, 1, 2)) for jit in (compiled, jax.jit))
 
 
 def train(
@@ -119,7 +122,9 @@ def train(
     mask = np.concatenate(is_weight)
     leaves, structure = jax.tree.flatten(rest)
     fixed = jax.device_put((integers, plan.decay * mask, plan.l2 * mask))
-    run = partial(_run, objective, layout, (tuple(leaves), structure), fixed)
+    run = partial(
+        _RUN_LARGE if plan.large else _RUN_SMALL, objective, layout, (tuple(leaves), structure), fixed
+    )
     optimiser = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(_ADAM.init, flat))
     state, held_out = jax.device_put(((flat, flat, optimiser), held_out))
 

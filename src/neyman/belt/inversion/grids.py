@@ -19,51 +19,35 @@ def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> P
 
     A row that cannot be resolved gets no pieces.
     """
-    d, found, unresolved = len(space), [], []
+    d, found = len(space), []
+    unresolved: list[int] = []
     owner, boxes = rows, np.tile([space.lower, space.upper], (len(rows), 1, 1))
     for zoom in range(ZOOMS):
         values = _scan(f, owner, boxes, count, shared=zoom == 0)
         inside, (hopeful, possible) = values <= 0, _candidates(values)
-        labels = _label(possible)
-
-        leads: dict[int, list[Array]] = {}
-        worthwhile = np.bincount(labels[hopeful], minlength=labels.max() + 1) > 0
-        cell, restless = (boxes[:, 1] - boxes[:, 0]) / (count - 1), set()
         spills = _touches_rim(inside, boxes, space)
-        for label, (window, *spans) in enumerate(ndimage.find_objects(labels), 1):
-            w = window.start
-            if not worthwhile[label]:
-                continue
-            index = np.array([[s.start - 1 for s in spans], [s.stop for s in spans]])
-            index = index + np.array([[-1], [1]]) * spills[w] * (count // 2) if spills[w].any() else index
-            index = np.where(spills[w], index, index.clip(0, count - 1))
-            box = (boxes[w, 0] + index * cell[w]).clip(space.lower, space.upper)
-            leads.setdefault(int(owner[w]), []).append(box)
-            if spills[w].any():
-                restless.add(int(owner[w]))
-        leads = {row: _merge(found_boxes) for row, found_boxes in leads.items()}
-        before = np.bincount(owner - rows[0], np.prod(cell * (count - 1) / space.width, axis=1))
-        for row, merged in leads.items():
-            if (
-                sum(np.prod((box[1] - box[0]) / space.width) for box in merged)
-                < 0.45 ** (d / 2) * before[row - rows[0]]
-            ):
-                restless.add(row)
-
-        settled = ~np.isin(owner, list(restless)) & hopeful.any(axis=_axes(d))
-        thin = settled & _is_thin(values) & (steps > 20)  # toys cannot afford a finer grid
-        found.append(
-            _measure(f, owner[settled & ~thin], boxes[settled & ~thin], values[settled & ~thin], steps)
+        leads, closer = _closer_boxes(owner, boxes, hopeful, possible, spills, space)
+        before, after = (
+            np.bincount(who - rows[0], np.prod((b[:, 1] - b[:, 0]) / space.width, axis=1), len(rows))
+            for who, b in ((owner, boxes), (leads, closer))
         )
+        restless = np.union1d(
+            rows[(after > 0) & (after < 0.45 ** (d / 2) * before)], owner[spills.any(axis=(1, 2))]
+        )
+
+        settled = ~np.isin(owner, restless) & hopeful.any(axis=_axes(d))
+        thin = settled & _is_thin(inside, possible) & (steps > 20)  # toys cannot afford a finer grid
+        plain = settled & ~thin
+        found.append(_measure(f, owner[plain], boxes[plain], values[plain], steps))
         for w in np.flatnonzero(thin):
-            box, fine = _sharpened(f, owner[w : w + 1], boxes[w], values[w : w + 1])
-            if 0 < np.sum(fine <= 0) < max(30, 0.5 ** (d - 1) * 0.8 * _candidates(fine)[1].sum()):
-                unresolved.append(owner[w])
+            box, fine, resolved = _sharpened(
+                f, owner[w : w + 1], boxes[w], values[w : w + 1], possible[w : w + 1]
+            )
+            unresolved += [] if resolved else [owner[w]]
             found.append(_measure(f, owner[w : w + 1], box, fine, steps))
-        if not restless:
+        if not len(restless):
             break
-        owner = np.array([row for row in sorted(restless) for _ in leads[row]])
-        boxes = np.array([box for row in sorted(restless) for box in leads[row]])
+        owner, boxes = leads[np.isin(leads, restless)], closer[np.isin(leads, restless)]
     pieces = Pieces(*map(np.concatenate, zip(*found, strict=True)))
     return Pieces(*(part[~np.isin(pieces.owner, [*unresolved, *restless])] for part in pieces))
 
@@ -79,21 +63,44 @@ def _candidates(values: Array) -> tuple[Array, Array]:
     return hopeful, possible
 
 
-def _is_thin(values: Array) -> Array:
-    """Whether much of what might be inside is rim, so that the grid is too coarse for the piece."""
-    axes = _axes(values.ndim - 1)
-    return np.sum(values <= 0, axis=axes) < (0.72 if len(axes) == 2 else 0.3) * _candidates(values)[1].sum(
-        axis=axes
+def _closer_boxes(
+    owner: Array, boxes: Array, hopeful: Array, possible: Array, spills: Array, space: Space
+) -> tuple[Array, Array]:
+    """A box around each find, widened where the region runs out of its window, and the row that owns it."""
+    labels, count = _label(possible), possible.shape[1]
+    spans = ndimage.find_objects(labels)
+    ends = [[(s.start, s.stop) for s in spans[label - 1]] for label in np.unique(labels[hopeful])]
+    window, index = np.split(
+        np.array(ends, dtype=int).reshape(-1, len(space) + 1, 2).swapaxes(1, 2), [1], axis=2
     )
+    window, outward = window[:, 0, 0], np.array([[-1], [1]])
+    index = np.where(spills[window], index + outward * (count // 2), (index - [[1], [0]]).clip(0, count - 1))
+    lower, upper = boxes[window, :1], boxes[window, 1:]
+    closer, owner = (
+        (lower + index * (upper - lower) / (count - 1)).clip(space.lower, space.upper),
+        owner[window],
+    )
+    groups = np.split(closer, np.flatnonzero(np.diff(owner)) + 1)
+    merged = [group if len(group) < 2 else _merge(list(group)) for group in groups]
+    return np.repeat(np.unique(owner), list(map(len, merged)) if len(owner) else 0), np.concatenate(merged)
 
 
-def _sharpened(f: Batched, owner: Array, box: Array, values: Array) -> tuple[Array, Array]:
-    """One window on ever finer grids, cropped to the piece and evaluated only near it."""
+def _is_thin(inside: Array, possible: Array, slack: float = 1.0) -> Array:
+    """Whether much of what might be inside is rim, so that the grid is too coarse for the piece."""
+    axes = _axes(inside.ndim - 1)
+    return inside.sum(axis=axes) < slack * (0.68 if len(axes) == 2 else 0.3) * possible.sum(axis=axes)
+
+
+def _sharpened(
+    f: Batched, owner: Array, box: Array, values: Array, possible: Array
+) -> tuple[Array, Array, bool]:
+    """One window on ever finer grids, cropped to the piece and evaluated only near it; and whether that
+    resolved it."""
     d = values.ndim - 1
     for _ in range(24):
-        if not _is_thin(values)[0] or values.size * 2**d > _MOST_NODES:
+        if not _is_thin(values <= 0, possible)[0] or values.size * 2**d > _MOST_NODES:
             break
-        near = _nearby(_nearby(_candidates(values)[1], np.maximum), np.maximum)
+        near = _nearby(_nearby(possible, np.maximum), np.maximum)
         index = np.argwhere(near[0])
         ends = np.array([index.min(axis=0), index.max(axis=0)])
         unit, crop = ends / (np.array(values.shape[1:]) - 1), (slice(None), *map(slice, ends[0], ends[1] + 1))
@@ -103,7 +110,13 @@ def _sharpened(f: Batched, owner: Array, box: Array, values: Array) -> tuple[Arr
         unit = np.argwhere(near[0] == 1) / (np.array(values.shape[1:]) - 1)
         points = box[0] * (1 - unit) + box[1] * unit
         values[near == 1] = over_rows(lambda rows, p=points: f(owner, p[None, rows])[0], len(points))  # type: ignore[misc]
-    return box[None], values
+        possible = _candidates(values)[1]
+    inside = values <= 0
+    return (
+        box[None],
+        values,
+        bool(not inside.any() or (inside.sum() >= 30 and not _is_thin(inside, possible, 0.6)[0])),
+    )
 
 
 def _halved(values: Array, axis: int) -> Array:
