@@ -71,11 +71,11 @@ def test_a_row_does_not_depend_on_its_company(trained):
 
 def test_new_numbers_of_rows_compile_nothing(trained):
     trained.estimate(JETS[:5])
-    before = neural._summarise._cache_size(), training._run._cache_size()
+    before = neural._summarise._cache_size(), training._RUN_LARGE._cache_size()
     for rows in (1, 255, 257, 500):
         trained.estimate(JETS[:rows])
     ny.GaussianAnsatz(max_steps=1).fit(*toy_jets(5_000, 3))
-    assert (neural._summarise._cache_size(), training._run._cache_size()) == before
+    assert (neural._summarise._cache_size(), training._RUN_LARGE._cache_size()) == before
 
 
 def test_a_saved_set_model_gives_the_same_estimates(trained, tmp_path):

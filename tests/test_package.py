@@ -80,3 +80,19 @@ def test_the_manual_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatc
     plt.close("all")
     links = [link for link in re.findall(r"\]\(([^)#]+)", text) if "://" not in link]
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
+def test_input_past_a_limit_is_refused_under_a_memory_cap():
+    code = """if True:
+        import resource, numpy as np, pytest, neyman as ny
+        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+        wide, rows = np.broadcast_to(0.0, (100_000, 50_000)), np.arange(100_000.0)
+        for theta, x in ((rows, wide), (wide, rows), (wide[:, :40], rows)):
+            with pytest.raises(ValueError, match="columns"):
+                ny.fit(theta, x)
+        theta = np.random.default_rng(0).random((500, 11))
+        with pytest.raises(ValueError, match="limited to 10"):
+            ny.calibrate(lambda t, x: ((t - x) ** 2).sum(axis=-1), theta, theta[::-1]).region(theta)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
