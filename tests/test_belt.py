@@ -102,6 +102,37 @@ def test_an_atom_inside_continuous_data():
     assert brute_force(belt, censored, np.linspace(0, 2.5, 26)).min() > 0.9 - allowance(0.9, 10_000, 5_000)
 
 
+def count_beside_noise(theta, rng):
+    return np.column_stack([rng.poisson(theta + 1), rng.normal(size=len(theta))])
+
+
+def nearly_of_the_count(theta, x):
+    return (x[..., 0] - 1 - theta[..., 0]) ** 2 / (x[..., 0] + 1) + 0.03 * x[..., 1] ** 2
+
+
+def test_steps_that_move_with_theta_are_followed(tmp_path):
+    space, theta = ny.Space(mu=(0, 8)), np.linspace(0, 8, 41)
+    belt = ny.calibrate(nearly_of_the_count, simulator=count_beside_noise, space=space, n=40_000)
+    found = brute_force(belt, count_beside_noise, theta, LEVELS, n=10_000)
+    assert (np.abs(found - LEVELS) < allowance(LEVELS, 10_000, 3_000)).all()
+
+    theta, x = ny.simulate(count_beside_noise, space, 2_000, seed=5)
+    regions, covered = belt.region(x), belt.covers(theta, x)
+    inside = [any(p.lower <= value <= p.upper for p in regions[i]) for i, value in enumerate(theta)]
+    assert np.mean(inside == covered) > 0.997
+    ny.save(belt, tmp_path / "belt")
+    assert (ny.load(tmp_path / "belt", nearly_of_the_count).pvalue(theta, x) == belt.pvalue(theta, x)).all()
+
+
+@pytest.mark.parametrize("points", [3, 7, 25])
+def test_pairs_simulated_on_a_grid_cover_between_its_points(points):
+    problem = problems.gaussian()
+    theta = np.repeat(across(problem.space, points), 21_000 // points, axis=0)
+    belt = ny.calibrate(distance, theta, problem(theta, np.random.default_rng(points)))
+    found = brute_force(belt, problem, across(problem.space, 18))
+    assert np.abs(found - 0.9).max() < allowance(0.9, 10_000, 3_000)
+
+
 def test_nuisances_cover_at_every_value():
     def simulate(theta, rng):
         return rng.normal(theta[:, 0], theta[:, 1])

@@ -39,12 +39,14 @@ def test_no_pair_serves_two_stages(monkeypatch):
 
     def spy(name, original):
         def wrapped(*args, **kwargs):
-            stages[name] = set(next(a for a in args if hasattr(a, "weights")).theta[:, 0])
+            stages[name] = set(
+                next(a for a in (*args, *kwargs.values()) if hasattr(a, "weights")).theta[:, 0]
+            )
             return original(*args, **kwargs)
 
         return wrapped
 
-    for name in ("best_ansatz", "belt_from", "_check"):
+    for name in ("best_ansatz", "belt_from", "run_check"):
         monkeypatch.setattr(
             f"neyman.analysis.{name}", spy(name, getattr(__import__("neyman.analysis").analysis, name))
         )

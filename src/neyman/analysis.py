@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import html
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,45 +13,32 @@ import numpy as np
 
 from neyman.belt.belt import SLACK, Belt
 from neyman.belt.calibration import BOUNDS_SHARE, belt_from, check_simulated, extended, parameters_taken
+from neyman.belt.check import Check, run_check
+from neyman.belt.choice import default_belt, statistic_maker
 from neyman.belt.design import on_bounds
+from neyman.belt.limits import Limits, Significance
+from neyman.belt.regions import Regions
 from neyman.belt.toys import ToyBelt, toys
-from neyman.data import Array, Table
+from neyman.data import Array
 from neyman.diagnostics import Coverage, coverage
 from neyman.files.archive import save
 from neyman.inputs import check_level
 from neyman.models.base import Model, RatioModel
 from neyman.models.choice import best_ansatz
 from neyman.models.events import IndependentEvents, Repeated
-from neyman.pairs import Dropped, Pairs, as_pairs, condition_names, condition_values
+from neyman.pairs import Dropped, Pairs, as_pairs
 from neyman.results import Estimate, Information, draw
 from neyman.simulation import Simulator, open_executor, simulate
 from neyman.space import Space
 from neyman.statistics import (
     Statistic,
     as_statistic,
-    bayes_factor,
     likelihood_ratio,
-    posterior_density,
-    waldo,
 )
 
 LEAST_PAIRS = 400
 MOST_PROFILED = 10
 LEVELS = (0.6827, 0.9, 0.95)  # the summary reports these, where the calibration resolves them
-_STATISTICS: dict[str, Callable[..., Statistic]] = {
-    f.__name__: f for f in (likelihood_ratio, waldo, bayes_factor, posterior_density)
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Check:
-    """The pairs set aside for the check, as far as the report needs them."""
-
-    theta: Table  # every parameter, and then the known conditions
-    weights: Array
-    pvalue: Array  # of each pair's own θ
-    summary: Array  # of the first rows, as the statistic sees them
-    estimate: Estimate | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +66,7 @@ class Analysis:
         estimate = self.model.estimate(self.belt.schema.read(x, given))
         return estimate.of(self.belt.space.names)
 
-    def region(self, x: Any, level: float = 0.9, **options: Any) -> Any:
+    def region(self, x: Any, level: float = 0.9, **options: Any) -> Regions:
         return self.belt.region(x, level, **options)
 
     def pvalue(self, theta: Any, x: Any, **options: Any) -> Array:
@@ -92,13 +78,13 @@ class Analysis:
     def critical_value(self, theta: Any, level: float = 0.9, **options: Any) -> Array:
         return self.belt.critical_value(theta, level, **options)
 
-    def upper_limit(self, x: Any, level: float = 0.95, **options: Any) -> Any:
+    def upper_limit(self, x: Any, level: float = 0.95, **options: Any) -> Limits:
         return self.belt.upper_limit(x, level, **options)
 
-    def lower_limit(self, x: Any, level: float = 0.95, **options: Any) -> Any:
+    def lower_limit(self, x: Any, level: float = 0.95, **options: Any) -> Limits:
         return self.belt.lower_limit(x, level, **options)
 
-    def significance(self, x: Any, null: float | None = None, **options: Any) -> Any:
+    def significance(self, x: Any, null: float | None = None, **options: Any) -> Significance:
         return self.belt.significance(x, null, **options)
 
     def coverage(self, level: float = 0.9) -> Coverage:
@@ -111,7 +97,7 @@ class Analysis:
     def checked_on(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Analysis:
         """The same analysis, with its check redone on other pairs."""
         pairs = as_pairs(theta, x, weights=weights, given=given, space=self.space, schema=self.belt.schema)
-        check = _check(self.model, self.belt, pairs.require(10, "a check"))
+        check = run_check(self.model, self.belt, pairs.require(10, "a check"))
         return replace(
             self, check=check, sizes=self.sizes | {"check": len(pairs)}, dropped=self.dropped + pairs.dropped
         )
@@ -135,13 +121,6 @@ class Analysis:
         This model is kept. `n` such observations are simulated, to calibrate and check at each size, and a
         fifth as many again to measure the model's bias.
         """
-        if (
-            np.shape(events) not in ((), (2,))
-            or not 1 <= np.ravel(events)[0] <= np.ravel(events)[-1] <= 100_000
-        ):
-            raise ValueError(
-                f"events is a number from 1 to 100,000, or a range such as (1, 1000); got {events!r}."
-            )
         repeated = Repeated(simulator, events)
         pilot = as_pairs(
             *simulate(repeated, self.space, max(n // 5, 100), seed=(seed, 4), executor=executor),
@@ -178,7 +157,7 @@ class Analysis:
 
     @property
     def levels(self) -> list[float]:
-        return [level for level in LEVELS if (1 - level) * self.belt.null.size >= 10]  # type: ignore[attr-defined]
+        return [level for level in LEVELS if self.belt.null.resolves(level)]  # type: ignore[attr-defined]
 
     def verdict(self) -> str:
         """In plain words, whether the intervals can be trusted."""
@@ -246,7 +225,7 @@ def fit(
     statistic: `likelihood_ratio` where the model has a likelihood and `waldo` where not; or either of those,
         `bayes_factor` or `posterior_density`, or its name; or your own ``f(theta, x)``, which needs no model.
     """
-    make = _statistic_maker(statistic, model)
+    make = statistic_maker(statistic, model)
     if model is not None and (not isinstance(model, Model) or encoder is not None or periodic is not None):
         raise ValueError(
             "model must be a neyman model, such as Regression(estimator), and takes encoder= itself."
@@ -283,36 +262,19 @@ def fit(
             model = best_ansatz(training, encoder=encoder, periodic=periodic, seed=seed)
         else:
             model = copy.copy(model).fit_pairs(training)
-    belt = belt_from(make(model) if make else as_statistic(statistic), calibration, space, interest, seed)
-    if statistic is None and make is likelihood_ratio and _is_uneven(belt):
-        belt = _shorter(belt, belt_from(bayes_factor(model), calibration, space, interest, seed))
+    calibrated = partial(belt_from, pairs=calibration, space=space, interest=interest, seed=seed)
+    if statistic is None and make is likelihood_ratio:
+        belt = default_belt(model, calibrated)
+    else:
+        belt = calibrated(make(model) if make else as_statistic(statistic))
     checking = checking.read_as(belt.schema)
     information = None
     if isinstance(model, RatioModel):
         information = model.information_in(checking.of_parameters(_columns_of(model, belt, space)))
     sizes = {"train": len(training), "calibrate": len(calibration), "check": len(checking)}
     return Analysis(
-        model, belt, _check(model, belt, checking), information, space, sizes, calibration.dropped, seed
+        model, belt, run_check(model, belt, checking), information, space, sizes, calibration.dropped, seed
     )
-
-
-def _is_uneven(belt: Any) -> bool:
-    """Whether the pairs crowd into part of a 1-D space. The Bayes factor can turn that into power."""
-    return len(belt.pairs.space) == 1 and len(belt.null.axes[0].knots) > 2
-
-
-def _shorter(usual: Belt, other: Belt) -> Belt:
-    """`other` only if its regions are clearly the shorter."""
-
-    def mean_size(belt: Any) -> float:
-        rows = slice(None, None, len(belt.pairs.theta) // 1_000 + 1)
-        weights = belt.pairs.weights[rows]
-        pieces = belt.invert(
-            belt.null.excess(belt.pairs.summary[rows], belt.pairs.conditions[rows], 0.9), len(weights)
-        )
-        return float(pieces.size @ weights[pieces.owner])
-
-    return other if mean_size(other) < 0.97 * mean_size(usual) else usual
 
 
 def _columns_of(model: Model, belt: Belt, space: Space) -> list[int]:
@@ -326,29 +288,3 @@ def _shares(pairs: Pairs) -> list[float]:
     )
     calibration = min(0.52 if simple else 0.32, 200_000 / len(pairs))
     return [1 - calibration - min(0.15 if simple else 0.13, 100_000 / len(pairs)), calibration]
-
-
-def _statistic_maker(statistic: Any, model: Any) -> Callable[[Any], Statistic] | None:
-    """What turns the trained model into a statistic, or None if `statistic` is one already."""
-    if statistic is None:
-        return likelihood_ratio if model is None or isinstance(model, RatioModel) else waldo
-    if isinstance(statistic, str):
-        if statistic not in _STATISTICS:
-            raise ValueError(f"There is no statistic {statistic!r}. Choose from {', '.join(_STATISTICS)}.")
-        return _STATISTICS[statistic]
-    if isinstance(statistic, Statistic) or not callable(statistic):
-        return None
-    required = [p for p in inspect.signature(statistic).parameters.values() if p.default is p.empty]
-    return statistic if len(required) == 1 and required[0].kind is not required[0].VAR_POSITIONAL else None
-
-
-def _check(model: Any, belt: Belt, pairs: Pairs) -> Check:
-    pairs = pairs[np.random.default_rng(0).permutation(len(pairs))]  # so that its first rows are typical
-    interest = pairs.theta[:, [pairs.names.index(name) for name in belt.space.names]]
-    known = np.concatenate([condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()])
-    theta = Table(
-        np.hstack([pairs.theta, known]), (*pairs.names, *condition_names(belt.conditions, belt.schema))
-    )
-    summary = np.concatenate([belt.statistic.summarise(blocks) for blocks in pairs.x[:2_000].chunks()])
-    estimate = model.estimate(pairs.x[:20_000]).of(belt.space.names) if model and model.seen else None
-    return Check(theta, pairs.weights, belt.pvalue(interest, pairs.x), summary, estimate)

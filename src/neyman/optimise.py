@@ -103,6 +103,15 @@ def _newton(
     return trials[pick], results[pick], rise
 
 
+def count_leading(holds: Callable[[Array], Array], n: int, size: int) -> Array:
+    """A binary search in `n` rows at once: at how many of its first `size` positions each row `holds`."""
+    count, step = np.zeros(n, dtype=int), 1 << size.bit_length()
+    while step := step // 2:
+        further = np.minimum(count + step, size)
+        count = np.where(holds(further - 1), further, count)
+    return count
+
+
 def crossing(
     f: Batched, rows: Array, inner: Array, outer: Array, f_inner: Array, f_outer: Array, steps: int = 40
 ) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -43,6 +43,24 @@ def on_cores(work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
             return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def in_background(work: Callable[[], Any]) -> Iterator[Future[Any]]:
+    """Run `work` beside the block. If the block is interrupted, `work` ends at its next `stop_point`."""
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(1, initializer=lambda: setattr(_worker, "abandoned", abandoned)) as pool:
+        try:
+            future = pool.submit(work)
+            yield future
+            wait([future])
+        finally:
+            abandoned.set()
+
+
+def stop_point() -> None:
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
 
 
 def over_rows(work: Callable[[Array], Array], n: int, cost: int = 1, budget: int = 1 << 16) -> Array:

@@ -199,6 +199,13 @@ def prior_variances(mean: Array, used: Array, scales: Array) -> Array:
     return (_TAILS * typical + square) / (_TAILS + used)
 
 
+def between(nodes: Array, values: Array) -> tuple[Array, Array]:
+    """The node below each value, and the share of the way to the next."""
+    position = np.interp(values, nodes, np.arange(len(nodes)))
+    node = position.astype(int).clip(max=len(nodes) - 2)
+    return node, position - node
+
+
 def local_precision(points: Array, weights: Array) -> Array:
     """Weights rescaled to count as rows. A weight that depends on θ alone then cancels."""
     if np.ptp(weights) == 0:

@@ -14,7 +14,7 @@ import numpy as np
 
 from neyman.belt.sample import Calibration, Outcomes
 from neyman.data import Array, distinct_rows
-from neyman.optimise import spread
+from neyman.optimise import count_leading, spread
 from neyman.parallel import over_rows
 from neyman.smoothing import Basis, prior_variances
 from neyman.space import along_curve
@@ -64,10 +64,7 @@ class Atoms:
 
         def pvalue(t: Array, beyond: Array) -> Array:
             least = t.clip(-1e300, 1e300) - _TIE * np.abs(t).clip(0.01 * size, 1e300)
-            count, step = np.zeros(len(t), dtype=int), 1 << values.shape[1].bit_length()
-            while step := step // 2:  # a binary search in every row at once
-                further = np.minimum(count + step, values.shape[1])
-                count = np.where(values[node, further - 1] >= least, further, count)
+            count = count_leading(lambda i: values[node, i] >= least, len(t), values.shape[1])
             p = (np.where(count[:, None] > 0, tails[node, :, count - 1], 0) + rest * beyond).clip(0, 1)
             return (p + _MARGIN * np.sqrt(p * (1 - p) * (1 - rest) * variance)).clip(0, 1)
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from neyman.belt.edges import Edges
 from neyman.belt.inversion import Pieces, invert
+from neyman.belt.learning import learn_null
 from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
-from neyman.belt.null import LearnedNull, Null, learn_null
+from neyman.belt.null import LearnedNull, Null
 from neyman.belt.regions import Regions
 from neyman.belt.sample import Calibration
 from neyman.data import Array, Blocks, Sets, distinct_rows, offsets_of
@@ -186,7 +187,7 @@ class Belt:
         statistic, null = self.one_sided(direction)
         nearest = self.pairs.summary[np.argsort(np.abs(self.pairs.theta[:, 0] - value))[:3_000]]
         below = null.pvalue(np.full((len(nearest), 1), value), statistic.extend(nearest), nearest[:, :0])
-        return nearest[band_rows(below, 1 if getattr(null, "atoms", None) else 3)]
+        return nearest[band_rows(below, 1 if null.discrete else 3)]
 
     def simulations_near(self, value: float) -> tuple[float, float]:
         """The calibration pairs within about 2σ of `value`, which vouch for its tail, and all of them."""
@@ -217,7 +218,7 @@ class Belt:
     def _invert_chunk(self, level: float, nodes: Array, blocks: Blocks) -> tuple[Pieces, Array, Array]:
         chunk = self.summarise(blocks)
         rows = same = np.arange(len(chunk.summary))
-        if getattr(self.null, "atoms", None):  # counts repeat
+        if self.null.discrete:  # counts repeat
             both = np.hstack([chunk.summary, chunk.conditions])
             rows, same = distinct_rows(both)
         pieces = self.invert(
@@ -244,7 +245,7 @@ class Belt:
     @cached_property
     def _nodes(self) -> Array:
         """The coarsest first scan that finds the calibration pairs' regions as a finer one does."""
-        d, discrete = len(self.space), getattr(self.null, "atoms", None) is not None
+        d, discrete = len(self.space), self.null.discrete
         counts = {
             1: [257 if self.conditions else 1_025] if discrete else [25, 97, 385, 1_537],
             2: [25, 49, 97, 193],

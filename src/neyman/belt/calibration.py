@@ -12,7 +12,7 @@ import numpy as np
 from neyman.belt.belt import Belt
 from neyman.belt.design import adaptive_draws, on_bounds
 from neyman.belt.edges import Edges
-from neyman.belt.null import learn_null
+from neyman.belt.learning import learn_null
 from neyman.belt.quantiles import LEVELS, fit_quantiles
 from neyman.belt.sample import Calibration, Outcomes
 from neyman.data import GIVEN, Array

@@ -18,6 +18,7 @@ from neyman.smoothing import Basis, Fit, Smoother
 # Normal scores at which the shape is watched: those that the usual levels depend on.
 UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
+TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 _SHAPES = 4
 _SURE = 0.05  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
 _MARGIN = 1.5
@@ -111,13 +112,18 @@ class Conditional:
     def at(self, points: Array) -> Callable[[Array], Array]:
         fields = self.basis.predict(points, self.coefficients)
         spread, amounts = np.exp(fields[:, 1]), _monotone(fields[:, 2:-1], self.knots, self.shapes)
-        margin = _MARGIN * (np.exp(fields[:, -1].clip(max=-0.7)) - _SURE).clip(0)
+        margin = safety_margin(np.exp(fields[:, -1].clip(max=0)))
 
         def score(y: Array) -> Array:
             z = self.scores(_reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes))
             return z - margin * (z.clip(-1, 1) if self.both_tails else 1)
 
         return score
+
+
+def safety_margin(error: Array) -> Array:
+    """What to take off a normal score that has this standard error."""
+    return _MARGIN * (error.clip(max=0.5) - _SURE).clip(0)
 
 
 def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: Array) -> list[Fit]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -11,23 +11,22 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import ndtr, ndtri
 
-from neyman.belt.atoms import Atoms, learn_atoms
-from neyman.belt.continuous import learn_continuous
-from neyman.belt.edges import Edges
-from neyman.belt.reweighting import Reweighted
-from neyman.belt.sample import Calibration
+from neyman.belt.atoms import Atoms
+from neyman.belt.conditional import TAIL_PAIRS
+from neyman.belt.neighbours import Repaired
 from neyman.data import Array
-from neyman.optimise import Batched, spread
-from neyman.parallel import over_rows, serial_blas
-from neyman.smoothing import Axis, Basis, Smoother, local_precision
-from neyman.space import Space
+from neyman.optimise import Batched
+from neyman.parallel import over_rows
+from neyman.smoothing import Axis
 from neyman.statistics import Statistic
-
-TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 
 
 class Null(Protocol):
     """θ is (n, p), the parameters of interest; `conditions` is (n, g), and g may be 0."""
+
+    @property
+    def discrete(self) -> bool:
+        """Whether it lists recurring outcomes, so that its p-values jump."""
 
     def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array: ...
     def critical(self, theta: Array, conditions: Array, level: float) -> Array: ...
@@ -55,14 +54,21 @@ class LearnedNull:
         """Critical values on the lattice, by level."""
         return {}
 
+    @property
+    def discrete(self) -> bool:
+        return self.atoms is not None
+
     def __str__(self) -> str:
         kind = f"{len(self.atoms.summary):,} discrete outcomes" if self.atoms else "continuous data"
         return f"calibrated on {self.size:,.0f} effective pairs, {kind}"
 
+    def resolves(self, level: float) -> bool:
+        return (1 - level) * self.size > TAIL_PAIRS - 1e-6
+
     def check(self, level: float) -> None:
         if hasattr(self.continuous, "check"):
             self.continuous.check(level)
-        if (1 - level) * self.size < TAIL_PAIRS - 1e-6:
+        if not self.resolves(level):
             raise ValueError(
                 f"level={level} needs at least {TAIL_PAIRS / (1 - level):,.0f} calibration pairs, and "
                 f"this belt has {self.size:,.0f}, enough for {1 - TAIL_PAIRS / self.size:.6g}. "
@@ -135,7 +141,7 @@ class LearnedNull:
             score = self._score_at(theta[rows], conditions[rows])
             ends = np.tile([[-3.0], [np.arcsinh((greatest - least) / unit) + 5]], len(rows))
             misses = np.tile([[-1.0], [1.0]], len(rows))
-            for _ in range(45 if self.atoms else 14):
+            for _ in range(45 if self.atoms else 22 if isinstance(self.continuous, Repaired) else 14):
                 middle = ends.mean(axis=0)
                 miss = score(least + unit * np.sinh(middle)) - target
                 moved = (miss >= 0).astype(int), np.arange(len(rows))
@@ -195,90 +201,3 @@ class LearnedNull:
 def score_excess(score: Array, level: float) -> Array:
     """Normal scores in the form of `Null.excess`."""
     return np.logaddexp(0, score) ** 2 / np.logaddexp(0, ndtri(level)) ** 2 - 1
-
-
-@serial_blas()
-def learn_null(
-    statistic: Statistic,
-    pairs: Calibration,
-    seed: int,
-    edges: Edges | None = None,
-    quantiles: Callable[[Array, Array, Array], Any] | None = None,
-) -> LearnedNull:
-    """`quantiles` replaces the built-in estimate: it maps (points, t, weights) to a distribution."""
-    space, p = pairs.space, pairs.interest
-    t = statistic.paired(pairs.theta[:, :p], pairs.summary)
-    if np.isnan(t).any() or not np.isfinite(t).any():
-        raise ValueError(
-            f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} pairs. Make it finite."
-        )
-    points = pairs.points
-    # A layer at each bound is only noise, unless pairs lie on the bounds or the resolution there is fine.
-    layered = np.mean((points == points.min(axis=0)) | (points == points.max(axis=0)), axis=0) > 0.004
-    if edges:
-        layered[:p] |= (edges.resolution < edges.space.width / 40).any(axis=0)
-    basis = Basis.around(points, space, ends=np.flatnonzero(layered & (len(points) > 1_000)).tolist())
-    precision = local_precision(points, pairs.weights)
-
-    atoms = continuous = None
-    if quantiles:
-        continuous = quantiles(points, t, precision)
-    else:
-        atoms, left = learn_atoms(statistic, pairs, precision)
-        if (rows := left > 0).any():
-            sides = guess = None
-            if edges and p == 1:
-                sides = _sides(statistic, edges, pairs.theta[rows, :1], pairs.summary[rows])
-                if edges.piles_up and not statistic.costly and atoms is None and not edges.trend:
-                    guess = Reweighted.of(
-                        statistic, edges, basis.axes[0], pairs.theta, pairs.summary, pairs.weights
-                    )
-            smoother, rng = Smoother(basis, points[rows]), np.random.default_rng(seed)
-            continuous = learn_continuous(
-                smoother, points[rows], t[rows], (precision * left)[rows], edges, sides, guess, rng
-            )
-    span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
-    nuisances = nuisance_values(space, p, 32 if atoms else 512)
-    null = LearnedNull(statistic, basis.axes[:p], continuous, atoms, nuisances, span, float(precision.sum()))
-    return (
-        null if atoms or len(nuisances) == 1 else replace(null, nuisances=_least_favourable(null, points, t))
-    )
-
-
-def _sides(statistic: Statistic, edges: Edges, theta: Array, summary: Array) -> tuple[Array, Array]:
-    theta = edges.inset(theta)
-    here, step = (
-        statistic.paired(theta, summary),
-        np.minimum(0.001 * edges.resolution.min(), 0.001 * edges.space.width),
-    )
-    return here, statistic.paired(theta + step, summary) > here
-
-
-def nuisance_values(space: Space, interest: int, count: int) -> Array:
-    """Points that fill the nuisances' box, its faces and its corners."""
-    q = len(space) - interest
-    if q == 0:
-        return np.empty((1, 0))
-    inside = spread(min(count, 65) if q == 1 else count // 2, q)
-    unit = (
-        inside if q == 1 else np.unique(np.vstack([(1.4 * inside - 0.2).clip(0, 1), inside.round()]), axis=0)
-    )
-    return space.lower[interest:] + space.width[interest:] * unit
-
-
-def _least_favourable(null: LearnedNull, points: Array, t: Array) -> Array:
-    """A few of the nuisance values that, between them, give the largest p-value everywhere."""
-    p, (count, q) = len(null.axes), null.nuisances.shape
-    rows = np.argsort(t)[(len(t) * np.linspace(0.4, 0.998, 240)).astype(int)]
-    rows = np.concatenate([rows, np.argsort(t)[-np.geomspace(1, len(t) / 10, 60).astype(int)]])
-    probes = np.repeat(points[rows, None], count, axis=1)
-    probes[:, :, p : p + q] = null.nuisances
-    scores = null.continuous.at(probes.reshape(-1, points.shape[1]))(np.repeat(t[rows], count)).reshape(
-        -1, count
-    )
-    chosen: list[int] = []
-    reached = np.full(len(rows), np.inf)
-    while len(chosen) < 24 and (reached - scores.min(axis=1)).max() > 0.01:
-        chosen.append(int(np.minimum(reached[:, None], scores).sum(axis=0).argmin()))
-        reached = np.minimum(reached, scores[:, chosen[-1]])
-    return null.nuisances[chosen]

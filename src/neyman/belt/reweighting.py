@@ -16,7 +16,7 @@ from scipy.special import ndtr
 from neyman.belt.edges import Edges
 from neyman.data import Array
 from neyman.parallel import over_rows
-from neyman.smoothing import Axis
+from neyman.smoothing import Axis, between
 from neyman.statistics import Statistic
 
 _SCORES = np.linspace(-2.8, 2.8, 29)
@@ -76,9 +76,8 @@ class Reweighted:
 
     def at(self, theta: Array) -> Callable[[Array], Array]:
         """From the root at each θ to its normal score."""
-        position = np.interp(theta, self.nodes, np.arange(len(self.nodes)))
-        node = position.astype(int).clip(max=len(self.nodes) - 2)
-        table = self.quantiles[node] + (position - node)[:, None] * np.diff(self.quantiles, axis=0)[node]
+        node, share = between(self.nodes, theta)
+        table = self.quantiles[node] + share[:, None] * np.diff(self.quantiles, axis=0)[node]
         rows = np.arange(len(theta))
 
         def score(root: Array) -> Array:

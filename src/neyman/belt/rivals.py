@@ -25,6 +25,7 @@ class ChiSquare:
 
     statistic: Statistic
     freedom: int
+    discrete = False
 
     def __str__(self) -> str:
         return "not calibrated"

@@ -16,8 +16,9 @@ from scipy.special import ndtri
 from neyman.belt.belt import Belt
 from neyman.belt.calibration import calibration_of
 from neyman.belt.inversion import Pieces, invert
+from neyman.belt.learning import nuisance_values
 from neyman.belt.limits import OneSided, band_rows
-from neyman.belt.null import Null, nuisance_values, score_excess
+from neyman.belt.null import Null, score_excess
 from neyman.belt.sample import Calibration
 from neyman.data import Array, distinct_rows
 from neyman.optimise import Batched
@@ -30,7 +31,7 @@ from neyman.support import Support
 
 _KEPT = 20_000_000  # simulated values of the statistic held for reuse
 _DECIDED = 4.5  # standard errors from the level at which a test stops early
-_TIE = 1e-6
+_ROUNDING = 1e-6  # toys test the observation as they test themselves, so only rounding can part a tie
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +46,10 @@ class ToyNull:
     size: int
     seed: int
     executor: Any
+    discrete = False  # it treats counts as it treats any data
     lock: Any = field(default_factory=threading.RLock, init=False)  # simulators need not be thread-safe
     cache: OrderedDict[Any, Array] = field(default_factory=OrderedDict, init=False)
+    held: list[int] = field(default_factory=lambda: [0], init=False)  # the number of values in the cache
 
     def __str__(self) -> str:
         return f"{self.size:,} toys at each θ"
@@ -81,10 +84,9 @@ class ToyNull:
             if (key := (point.tobytes(), stage)) not in self.cache:
                 summary = self.summaries(point, stage)
                 self.cache[key] = _sorted(self.statistic.paired(np.tile(theta, (len(summary), 1)), summary))
-                if len(self.cache) * self.size > 10 * _KEPT or (
-                    stage and sum(map(len, self.cache.values())) > _KEPT
-                ):
-                    self.cache.popitem(last=False)
+                self.held[0] += len(self.cache[key])
+                while self.held[0] > _KEPT and len(self.cache) > 1:
+                    self.held[0] -= len(self.cache.popitem(last=False)[1])
             return self.cache[key]
 
     def _tail(self, theta: Array, t: Array, target: Array | None = None) -> Array:
@@ -168,7 +170,7 @@ def _sorted(values: Array) -> Array:
 
 def _count_beyond(values: Array, t: Array) -> Array:
     t = t.clip(-1e300, 1e300)
-    return len(values) - np.searchsorted(values, t - _TIE * np.abs(t))
+    return len(values) - np.searchsorted(values, t - _ROUNDING * np.abs(t))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

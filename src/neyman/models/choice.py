@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from neyman.models.ansatz import GaussianAnsatz
 from neyman.nets.training import Diverged, standard_error
 from neyman.pairs import Pairs
+from neyman.parallel import in_background
 
 _WORTHWHILE = 0.004  # nats; for less, one peak is kept, since it is faster and its estimate is exact
 
@@ -16,8 +16,8 @@ def best_ansatz(pairs: Pairs, **settings: Any) -> GaussianAnsatz:
     def train(components: int) -> GaussianAnsatz:
         return GaussianAnsatz(components=components, **settings).fit_pairs(pairs)
 
-    with ThreadPoolExecutor(1) as pool:  # a small network keeps only one core busy
-        rival = pool.submit(train, 4 if len(pairs.names) <= 3 else 2)
+    # A small network keeps only one core busy.
+    with in_background(lambda: train(4 if len(pairs.names) <= 3 else 2)) as rival:
         single = train(1)
     if isinstance(rival.exception(), Diverged):
         return single

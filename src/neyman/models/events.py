@@ -128,11 +128,17 @@ class Repeated:
     simulator: Any
     events: Any
 
+    def __post_init__(self) -> None:
+        ends = np.ravel(self.events)
+        if np.shape(self.events) not in ((), (2,)) or not 1 <= ends[0] <= ends[-1] <= 100_000:
+            raise ValueError(
+                f"events is a number from 1 to 100,000, or a range such as (1, 1000); got {self.events!r}."
+            )
+
     def __call__(self, theta: Array, rng: np.random.Generator) -> Sets:
         least, most = np.broadcast_to(self.events, 2)
         # Evenly in the logarithm, with extra weight on both ends, where a fit has least support.
-        sizes = np.round(least * (most / least) ** rng.uniform(-0.08, 1.08, len(theta)).clip(0, 1)).astype(
-            int
-        )
+        power = rng.uniform(-0.08, 1.08, len(theta)).clip(0, 1)
+        sizes = np.round(least * (most / least) ** power).astype(int)
         table = as_table(self.simulator(np.repeat(theta, sizes, axis=0), rng), "Each event")
         return Sets(table.values, offsets_of(sizes), table.names)

@@ -18,6 +18,7 @@ import numpy as np
 import optax
 
 from neyman.data import Array
+from neyman.parallel import stop_point
 from neyman.progress import progress
 from neyman.results import Result
 
@@ -141,6 +142,7 @@ def train(
         while done < anneal_to:
             losses = []
             for _ in range(plan.runs_per_round):
+                stop_point()
                 steps = done + np.arange(length)
                 fade = ((anneal_to - steps) / (anneal_to - anneal_from)).clip(0) if done >= anneal_from else 1
                 rate = plan.rate * np.minimum((steps + 1) / 32, fade)

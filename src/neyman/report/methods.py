@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neyman import __version__
+from neyman.belt.neighbours import Repaired
 from neyman.diagnostics import Coverage
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
         sentences.append(f"The model was {_model(analysis.model, cite)}, {trained}.")
     sentences.append(f"The test statistic was {_statistic(belt.statistic, cite)}.")
     learned = "Its distribution was"
-    if getattr(belt.null, "atoms", None) is not None:
+    if belt.null.discrete:
         learned = "The probability of each frequent discrete outcome was"
         if getattr(belt.null, "continuous", None) is not None:
             learned = "Its distribution, with frequent discrete outcomes treated one by one, was"
@@ -70,6 +71,10 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
         f"{learned} estimated as a smooth function of the parameters from {sizes['calibrate']:,} "
         "calibration pairs."
     )
+    if isinstance(getattr(belt.null, "continuous", None), Repaired):
+        sentences.append(
+            "Where the pairs near a value contradicted that fit, their own quantiles corrected it."
+        )
     if ranges:
         sentences.append(
             f"Each p-value is the largest over a scan of the nuisances, {_listed(list(ranges.values()))}."

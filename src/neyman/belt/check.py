@@ -1,0 +1,36 @@
+"""A belt put to the test on pairs that were set aside."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neyman.belt.belt import Belt
+from neyman.data import Array, Table
+from neyman.pairs import Pairs, condition_names, condition_values
+from neyman.results import Estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The pairs set aside for the check, as far as the report needs them."""
+
+    theta: Table  # every parameter, and then the known conditions
+    weights: Array
+    pvalue: Array  # of each pair's own θ
+    summary: Array  # of the first rows, as the statistic sees them
+    estimate: Estimate | None
+
+
+def run_check(model: Any, belt: Belt, pairs: Pairs) -> Check:
+    pairs = pairs[np.random.default_rng(0).permutation(len(pairs))]  # so that its first rows are typical
+    interest = pairs.theta[:, [pairs.names.index(name) for name in belt.space.names]]
+    known = np.concatenate([condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()])
+    theta = Table(
+        np.hstack([pairs.theta, known]), (*pairs.names, *condition_names(belt.conditions, belt.schema))
+    )
+    summary = np.concatenate([belt.statistic.summarise(blocks) for blocks in pairs.x[:2_000].chunks()])
+    estimate = model.estimate(pairs.x[:20_000]).of(belt.space.names) if model and model.seen else None
+    return Check(theta, pairs.weights, belt.pvalue(interest, pairs.x), summary, estimate)
