@@ -21,6 +21,7 @@ from neyman.space import along_curve
 from neyman.statistics import Statistic
 
 _MOST_ATOMS = 1_500
+_FEW_ATOMS = 8
 _NOTICEABLE = 0.008  # an outcome less likely than this moves coverage too little to matter
 _CELLS = 768
 _MARGIN = 1.0  # standard errors added to each p-value: one outcome lost can cost far more than it weighs
@@ -95,7 +96,8 @@ def learn_atoms(statistic: Statistic, pairs: Calibration, precision: Array) -> t
     table = np.zeros((len(kept) + 1, cells))
     np.add.at(table, (np.searchsorted(kept, label), cell), precision * (1 - left))
     table[-1] = np.bincount(cell, precision * left)
-    basis = Basis.around(points, pairs.space, coarse=True)
+    fine = len(kept) <= _FEW_ATOMS and points.shape[1] == 1  # such as a threshold, which can turn on sharply
+    basis = Basis.around(points, pairs.space, coarse=not fine, ends=[0] * fine)
     design = np.add.reduceat(basis.design(points[order]), np.searchsorted(cell[order], np.arange(cells)))
     design /= np.bincount(cell)[:, None]
     coefficients, variance = _fit_rates(design, basis.scales, table[:-1] if complete else table)
