@@ -166,12 +166,15 @@ class LearnedNull:
         table = self._tables[level]
         floor = min(self.span[0], table.min()) - 1e-9 * (self.span[1] - self.span[0])
         inverse = 1 / (table - floor).clip(1e-300)
+        usual = np.median(inverse)
 
         def excess(rows: Array, points: Array) -> Array:
             points = self._snap(points)
             index = self._index(points)
             scale = map_coordinates(inverse, index.round() if self.atoms else index, order=1, mode="nearest")
-            return (self.statistic.evaluate(points, summary[rows, None]) - floor) * scale - 1
+            value = self.statistic.evaluate(points, summary[rows, None]) - floor
+            # Far outside, ripples of the critical value would pass for dips that need a closer look.
+            return np.minimum(value * scale, 3 + value * np.maximum(usual / 2, scale / 4)) - 1
 
         return excess
 
