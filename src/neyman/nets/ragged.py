@@ -15,7 +15,7 @@ import numpy as np
 
 from neyman.data import Array, Sets
 
-TILE = 512  # elements
+TILE = 2048  # elements
 
 
 def power_of_two(least: float) -> int:
