@@ -1,3 +1,6 @@
+import gc
+import tracemalloc
+
 import jax
 import numpy as np
 import pandas as pd
@@ -6,6 +9,8 @@ from scipy import stats
 
 import neyman as ny
 from neyman import problems
+from neyman.models import neural
+from neyman.nets import training
 
 GRID = np.linspace(-4, 4, 81)
 
@@ -114,3 +119,43 @@ def test_a_new_number_of_rows_compiles_nothing():
     assert not [event for event in compilations if "backend_compile" in event]
     jax.jit(lambda x: x + 1)(np.zeros(3))
     assert [event for event in compilations if "backend_compile" in event]
+
+
+def test_matrix_products_ask_an_accelerator_for_full_precision(monkeypatch):
+    programs = []
+
+    def spy(function):
+        def run(*arguments):
+            programs.append(function.lower(*arguments).as_text())
+            return function(*arguments)
+
+        return run
+
+    for module, name in ((training, "_RUN_SMALL"), (neural, "_summarise")):
+        monkeypatch.setattr(module, name, spy(getattr(module, name)))
+    theta, x = problems.voltmeter().sample(300)
+    ny.GaussianAnsatz(max_steps=1).fit(theta, x).estimate(x)
+    for program in (programs[0], programs[-1]):
+        assert program.count("precision = [HIGHEST, HIGHEST]") == program.count("stablehlo.dot_general") > 0
+
+
+def test_repeated_calls_keep_no_memory():
+    problem = problems.voltmeter()
+
+    def work(seed):
+        theta, x = problem.sample(3_000 + seed, seed)
+        analysis = ny.fit(theta, x, seed=seed)
+        analysis.region(x, 0.8 + seed / 100)
+        analysis.upper_limit(x[:5])
+        del analysis
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0], len(jax.live_arrays())
+
+    work(0)
+    tracemalloc.start()
+    try:
+        (first, arrays), *_, (last, later) = map(work, range(1, 5))
+    finally:
+        tracemalloc.stop()
+    assert later == arrays
+    assert last - first < 100_000  # bytes; one analysis holds several times as many

@@ -24,7 +24,7 @@ from neyman.information.sample import Sample
 from neyman.nets.encoders import Reader, Trunk, build_encoders
 from neyman.nets.groups import Groups
 from neyman.nets.layers import MLP, Dense, constant, logsumexp
-from neyman.nets.training import Plan, compiled, train
+from neyman.nets.training import Plan, compiled, full_precision, train
 from neyman.schema import Schema
 
 _BATCH, _GROUP = 256, 32
@@ -176,6 +176,7 @@ def network(training: Sample, held: Sample, axes: int, sparse: bool, rng: np.ran
     if trunk is not None:
         steps = -(-len(held) // _BATCH)
         run = compiled(lambda batches: jax.lax.map(lambda batch: critic.features(*batch), batches))
-        features = np.concatenate(run(pack(held[np.arange(steps * _BATCH) % len(held)], steps)[1:]))
+        with full_precision():
+            features = np.concatenate(run(pack(held[np.arange(steps * _BATCH) % len(held)], steps)[1:]))
     of_theta, of_x = critic.embed_theta(held.theta), critic.embed_x(features.astype(float))
     return lambda rows: _table(of_theta[rows], of_x[:, rows])

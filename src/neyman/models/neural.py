@@ -15,7 +15,7 @@ from neyman.data import Array, Block, Blocks, Sets
 from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Reader, build_encoders
 from neyman.nets.groups import Groups
-from neyman.nets.training import History, Plan, compiled, train
+from neyman.nets.training import History, Plan, compiled, full_precision, train
 from neyman.pairs import Pairs
 from neyman.scaling import Scale
 
@@ -57,6 +57,7 @@ class Network:
 
 
 @partial(compiled, static_argnums=0)
+@full_precision()
 def _summarise(static: Any, arrays: Any, packed: Any) -> Any:
     return eqx.combine(arrays, jax.tree.unflatten(static[1], static[0])).summarise(packed)
 

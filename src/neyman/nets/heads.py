@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from neyman.data import Array
@@ -103,24 +104,23 @@ class GaussianHead(Head):
         beyond = xp.sqrt(
             xp.maximum(xp.sum((constant(features * self.inverse_reach)) ** 2, axis=1, keepdims=True), 1)
         )
-        outputs = self.network(features / beyond).T.reshape(-1, self.components, n)
+        # Components and rows share one axis: XLA's reductions are far slower beside an axis of length 1.
+        outputs = self.network(features / beyond).T.reshape(-1, self.components * n)
         weight, shift, root, shape = xp.split(outputs, [1, 1 + d, 1 + d + d * d])
         regression, residual, inverse = map(constant, (self.regression, self.residual, self.inverse_residual))
-        shift = shift + self.shortcut(features).T[:, None]
-        centre = (features @ regression[:-1] + regression[-1]).T[:, None] + _inner(
-            residual.T[..., None, None], shift[:, None]
-        )[:, 0]
+        linear = (features @ regression[:-1] + regression[-1]).T + residual @ self.shortcut(features).T
+        centre = xp.tile(linear, self.components) + residual @ shift
 
         # A symmetric root, close to the exponential of the outputs. It turns smoothly with a tilted peak,
         # where a triangular one would jerk, and its determinant is still exact.
         log_diagonal = root[:: d + 1].clip(-12, 12)
-        eye, below = (np.tri(d, k=k, dtype=np.float32)[..., None, None] for k in (0, -1))
-        root = (root.reshape(d, d, -1, n) * (below / 2) + (eye - below)) * xp.exp(log_diagonal / 4)
-        root = _inner(root, root)
-        root = _inner(inverse[..., None, None], _inner(root, root))
+        eye, below = (np.tri(d, k=k, dtype=np.float32)[..., None] for k in (0, -1))
+        root = (root.reshape(d, d, -1) * (below / 2) + (eye - below)) * xp.exp(log_diagonal / 4)
+        root = inverse.T @ _gram(_gram(root)).reshape(d, -1)
         log_volume = total(log_diagonal) + xp.sum(xp.log(xp.diagonal(inverse)))
-        offset = logsumexp(weight[0])  # the free part of A(x), kept out of the density
-        parts = [offset, weight - offset + log_volume, centre, root, xp.tanh(shape / 2)]
+        weight = weight.reshape(-1, n)
+        offset = logsumexp(weight)  # the free part of A(x), kept out of the density
+        parts = [offset, weight - offset + log_volume.reshape(-1, n), centre, root, xp.tanh(shape / 2)]
         return xp.concatenate([part.reshape(-1, n) for part in parts]).T
 
     def _unpack(self, summary: Any) -> tuple[Peaks, Any]:
@@ -139,9 +139,7 @@ class GaussianHead(Head):
 
     def score(self, theta: Any, summary: Any) -> Any:
         peaks, shape = self._unpack(summary)
-        if (
-            single := self.components == 1
-        ):  # XLA's reductions are several times slower with an axis of length 1
+        if single := self.components == 1:  # again, no axis of length 1
             peaks, shape = Peaks(peaks.height[0], peaks.centre[:, 0], peaks.root[:, :, 0]), shape[:, 0]
         u = peaks.whiten(theta)
         v = _reshape_flanks(u, shape) if self.shaped else u
@@ -157,6 +155,15 @@ class GaussianHead(Head):
 def _inner(a: Any, b: Any) -> Any:
     """aᵀb over the first two axes."""
     return total([a[k][:, None] * b[k] for k in range(len(a))])
+
+
+@jax.custom_vjp
+def _gram(a: Any) -> Any:
+    """aᵀa. Its gradient is one more such product, where the automatic one takes 2d slow reductions."""
+    return _inner(a, a)
+
+
+_gram.defvjp(lambda a: (_inner(a, a), a), lambda a, g: (_inner(a.swapaxes(0, 1), g + g.swapaxes(0, 1)),))
 
 
 def _reshape_flanks(u: Any, shape: Any) -> Any:

@@ -7,6 +7,7 @@ the pairs can stream from disk.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,6 +31,13 @@ _ADAM = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99)
 compiled = partial(
     jax.jit, compiler_options={"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 )
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """By default a GPU multiplies matrices with 10 bits, and a model would give other answers on a CPU."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 class Diverged(ValueError):
@@ -78,6 +86,7 @@ class _Layout(NamedTuple):
         return jax.tree.unflatten(self.tree, [p.reshape(s) for p, s in zip(parts, self.shapes, strict=True)])
 
 
+@full_precision()
 def _run(
     objective: Any, layout: _Layout, static: Any, fixed: Any, state: Any, batches: Any, dials: Any
 ) -> Any:
