@@ -7,6 +7,7 @@ from helpers import across, allowance, distance, voltmeter_analysis
 
 import neyman as ny
 from neyman import problems
+from neyman.parallel import in_background, stop_point
 from neyman.problems import brute_force
 
 LEVELS = np.array([0.68, 0.9, 0.95])
@@ -53,6 +54,27 @@ def test_no_pair_serves_two_stages(monkeypatch):
     analysis = ny.fit(*problems.voltmeter().sample(1_000), space=problems.voltmeter().space)
     assert len(set.union(*stages.values())) == sum(map(len, stages.values())) == 1_000
     assert repr(analysis).startswith("INCONCLUSIVE")
+
+
+def test_two_branches_are_found_among_many_parameters():
+    def simulate(theta, rng):
+        return rng.normal(np.column_stack([theta[:, 0] ** 2, theta[:, 1:]]), 0.5)
+
+    analysis = ny.fit(
+        simulator=simulate, space=ny.Space(**dict.fromkeys("abcd", (-3, 3))), n=4_000, interest="a"
+    )
+    assert analysis.model.components == 2
+    assert analysis.region([[4.0, 0, 0, 0]]).pieces[0] == 2
+
+
+def test_an_interrupted_fit_stops_its_background_training():
+    def endless():
+        while True:
+            stop_point()
+
+    with pytest.raises(KeyboardInterrupt), in_background(endless) as future:
+        raise KeyboardInterrupt
+    assert future.done()
 
 
 def test_two_branches_give_two_pieces_and_an_ambiguous_estimate():
