@@ -9,7 +9,9 @@ import time
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from helpers import distance
 
+import neyman as ny
 from neyman.simulation import open_store, simulate
 from neyman.space import Space
 
@@ -82,3 +84,21 @@ def test_killing_a_worker_and_then_the_client_leaves_the_same_store(client, tmp_
     subprocess.run(command("undisturbed"), check=True)
     assert chunks("disturbed") == chunks("undisturbed")
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in written.items())
+
+
+def test_fit_calibrate_toys_and_regions_give_the_same_answers_on_dask(client, tmp_path):
+    def simulator(theta, rng):
+        (tmp_path / str(os.getpid())).touch()
+        return rng.normal(theta, 0.1)
+
+    def answers(executor):
+        x, settings = np.linspace(0, 1, 50), {"space": SPACE, "n": 600, "executor": executor}
+        analysis = ny.fit(simulator=simulator, model=ny.GaussianAnsatz(max_steps=64), **settings)
+        belt = ny.calibrate(distance, simulator=simulator, adaptive=True, **settings)
+        toys = ny.toys(distance, simulator, **settings)
+        return analysis.region(x, executor=executor).upper, belt.region(x).upper, toys.pvalue(0.5, x)
+
+    there = answers(client)
+    assert {int(path.name) for path in tmp_path.iterdir()} <= set(client.run(os.getpid).values())
+    for remote, local in zip(there, answers(None), strict=True):
+        np.testing.assert_allclose(remote, local, atol=1e-6)

@@ -10,7 +10,7 @@ import neyman as ny
 from neyman.data import Cells, Observations, Sets, Table, join, offsets_of
 from neyman.files.archive import save
 from neyman.models import neural
-from neyman.nets import ragged, training
+from neyman.nets import batches, ragged, training
 from neyman.nets.encoders import build_encoders
 from neyman.schema import Schema
 
@@ -216,7 +216,7 @@ def test_models_learn_the_geometry_of_cells(model, tmp_path):
 def test_condensing_once_changes_nothing(monkeypatch):
     slope, cells = toy_showers(300, 1)
     once = ny.GaussianAnsatz(max_steps=1).fit(slope, cells).estimate(cells).value
-    monkeypatch.setattr(neural, "_CONDENSED_BYTES", 0)
+    monkeypatch.setattr(batches, "_CONDENSED_BYTES", 0)
     assert np.allclose(
         once, ny.GaussianAnsatz(max_steps=1).fit(slope, cells).estimate(cells).value, atol=1e-4
     )

@@ -7,6 +7,7 @@ from helpers import across, allowance, distance, voltmeter_analysis
 
 import neyman as ny
 from neyman import problems
+from neyman.nets import batches
 from neyman.parallel import in_background, stop_point
 from neyman.problems import brute_force
 
@@ -185,3 +186,24 @@ def test_workers_change_nothing():
 def test_mistakes_name_their_remedy(arguments, message):
     with pytest.raises(ValueError, match=message):
         ny.fit(**arguments)
+
+
+def test_fit_streams_a_store_in_windows(tmp_path, monkeypatch):
+    def simulate(theta, rng):
+        return rng.normal(theta, 2, (len(theta), 4))
+
+    settings = {"space": ny.Space(mu=(-5, 5)), "n": 60_000, "store": tmp_path / "store"}
+    monkeypatch.setattr("neyman.simulation.run.MAX_LOADED", 0)
+    monkeypatch.setattr("neyman.nets.batches._WINDOW", 1)
+    loaded, original = [], batches._loaded
+    monkeypatch.setattr(batches, "_loaded", lambda pairs: loaded.append(len(pairs)) or original(pairs))
+    analysis = ny.fit(simulator=simulate, model=ny.GaussianAnsatz(), **settings)
+    assert len(loaded) > 4
+    assert max(loaded) < 0.55 * analysis.sizes["train"]
+    assert analysis.information.value == pytest.approx(1.064, abs=4 * analysis.information.error)
+    assert analysis.estimate([[0.0, 0, 2, 2]]).value[0, 0] == pytest.approx(1, abs=0.1)
+
+
+def test_max_steps_holds_for_many_pairs():
+    model = ny.GaussianAnsatz(max_steps=300).fit(*problems.voltmeter().sample(1_000_000))
+    assert model.history.step[-1] <= 320  # whole runs of 32

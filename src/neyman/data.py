@@ -194,11 +194,13 @@ class Observations:
         """At most `n` evenly spaced rows."""
         return self[:: max(1, -(-len(self) // n))]
 
+    def numbers_a_row(self) -> float:
+        probe = self.sample(64)
+        return max(sum(block.values.size for block in probe.load().values()) / max(len(probe), 1), 1)
+
     def chunks(self, numbers: int = 4_000_000, most: int = 1 << 18) -> Iterator[Blocks]:
         """Load in order, about `numbers` numbers or at `most` rows at a time. No rows give one chunk."""
-        probe = self.sample(64)
-        per_row = sum(block.values.size for block in probe.load().values()) / max(len(probe), 1)
-        step = int(np.clip(numbers / max(per_row, 1), 1, most))
+        step = int(np.clip(numbers / self.numbers_a_row(), 1, most))
         return (self[start : start + step].load() for start in range(0, max(len(self), 1), step))
 
 

@@ -12,6 +12,8 @@ from neyman.data import Array, Table
 from neyman.pairs import Pairs, condition_names, condition_values
 from neyman.results import Estimate
 
+_SUMMARISED, _ESTIMATED = 2_000, 20_000  # rows kept for the report
+
 
 @dataclass(frozen=True, eq=False)
 class Check:
@@ -25,12 +27,13 @@ class Check:
 
 
 def run_check(model: Any, belt: Belt, pairs: Pairs) -> Check:
-    pairs = pairs[np.random.default_rng(0).permutation(len(pairs))]  # so that its first rows are typical
     interest = pairs.theta[:, [pairs.names.index(name) for name in belt.space.names]]
-    known = np.concatenate([condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()])
-    theta = Table(
-        np.hstack([pairs.theta, known]), (*pairs.names, *condition_names(belt.conditions, belt.schema))
-    )
-    summary = np.concatenate([belt.statistic.summarise(blocks) for blocks in pairs.x[:2_000].chunks()])
-    estimate = model.estimate(pairs.x[:20_000]).of(belt.space.names) if model and model.seen else None
-    return Check(theta, pairs.weights, belt.pvalue(interest, pairs.x), summary, estimate)
+    pvalue, theta = belt.pvalue(interest, pairs.x), pairs.theta
+    if belt.conditions:
+        known = [condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()]
+        theta = np.hstack([theta, np.concatenate(known)])
+    order = np.random.default_rng(0).permutation(len(pairs))  # so that the first rows are typical
+    x, names = pairs.x[order], (*pairs.names, *condition_names(belt.conditions, belt.schema))
+    summary = np.concatenate([belt.statistic.summarise(blocks) for blocks in x[:_SUMMARISED].chunks()])
+    estimate = model.estimate(x[:_ESTIMATED]).of(belt.space.names) if model and model.seen else None
+    return Check(Table(theta[order], names), pairs.weights[order], pvalue[order], summary, estimate)

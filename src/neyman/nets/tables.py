@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neyman.data import Array, Table
+from neyman.parallel import over_rows
 from neyman.scaling import Features
 from neyman.schema import Part
 
@@ -30,7 +31,8 @@ class TableReader:
         return cls(features, mean, whiten)
 
     def pack(self, block: Table, steps: int) -> Array:
-        values = self.features(block) - self.mean
+        values = over_rows(lambda rows: self.features(block[rows]), len(block), len(self.mean), 1 << 18)
+        values -= self.mean
         values = values if self.whiten is None else values @ self.whiten
         return values.reshape(steps, -1, values.shape[1])
 

@@ -188,7 +188,7 @@ def train(
                 best = (score, values[:, 0])
             patience = max(2 * round_steps, plan.patience, 0.3 * done)
             if anneal_to == np.inf and (done - improved >= patience or done >= plan.max_steps * 2 / 3):
-                anneal_from, anneal_to = done, done + max(done // 2, round_steps)
+                anneal_from, anneal_to = done, done + max(min(done // 2, plan.max_steps - done), round_steps)
 
     step, training, scores = map(np.array, zip(*log, strict=True))
     trained = eqx.combine(layout.unflatten(np.array(kept[1])), others)
