@@ -12,6 +12,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import neyman as ny
 from neyman import problems
 from neyman.problems import brute_force
+from neyman.samples import at_most
 
 LEVELS = np.array([0.68, 0.9, 0.95])
 
@@ -122,6 +123,12 @@ def test_steps_that_move_with_theta_are_followed(tmp_path):
     assert np.mean(inside == covered) > 0.997
     ny.save(belt, tmp_path / "belt")
     assert (ny.load(tmp_path / "belt", nearly_of_the_count).pvalue(theta, x) == belt.pvalue(theta, x)).all()
+
+
+def test_thinning_sees_every_value_of_a_theta_that_cycles():
+    for period in (2, 5, 10, 50):
+        shares = np.bincount(at_most(1_000, 50_000) % period, minlength=period) / 1_000
+        np.testing.assert_allclose(shares, 1 / period, rtol=0.1)
 
 
 @pytest.mark.parametrize("points", [3, 7, 25])

@@ -100,6 +100,21 @@ def test_a_store_from_simulate_feeds_fit(neyman):
     assert pd.read_csv("out.csv").mu_upper[0] == pytest.approx(13.5, abs=1.2)  # Feldman and Cousins
 
 
+def test_options_choose_among_the_columns_of_a_store(neyman):
+    Path("two.py").write_text(
+        "def both(theta, rng):\n    return {'u': rng.normal(theta[:, 0]), 'v': rng.normal(theta[:, 1])}\n"
+    )
+    neyman("simulate two:both --space a=-5:5,b=-5:5 -n 2000 -o both")
+
+    def nats(options):
+        return float(neyman(f"information both --parameters a {options}").split(": ")[1].split()[0])
+
+    assert nats("--features u") == pytest.approx(1.064, abs=0.08)
+    assert nats("--features v") < 0.01
+    assert nats("--features u,v --baseline v") == pytest.approx(1.064, abs=0.08)
+    assert "--weights does not apply to a store" in neyman("fit both --weights u -o m2", status=2)
+
+
 def test_the_manuals_commands_run(neyman):
     page = (Path(__file__).parents[1] / "docs/commands.md").read_text()
     for line in re.findall(r"^neyman (.*)", page, re.M):

@@ -110,6 +110,6 @@ def test_a_bad_path_is_refused_and_leaves_nothing(analysis, tmp_path):
     with pytest.raises(ValueError, match="no folder"):
         analysis.report(tmp_path / "absent" / "report.html")
     (tmp_path / "file").touch()
-    with pytest.raises(ValueError, match="Name a folder"):
+    with pytest.raises(ValueError, match="Cannot make the folder"):
         analysis.report(tmp_path / "report.html", figures=tmp_path / "file")
     assert [path.name for path in tmp_path.iterdir()] == ["file"]

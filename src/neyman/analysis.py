@@ -17,10 +17,11 @@ from neyman.belt.check import Check, run_check
 from neyman.belt.choice import default_belt, statistic_maker
 from neyman.belt.design import on_bounds
 from neyman.belt.limits import Limits, Significance
+from neyman.belt.null import accepted
 from neyman.belt.regions import Regions
 from neyman.belt.toys import ToyBelt, toys
 from neyman.data import Array
-from neyman.diagnostics import Coverage, coverage
+from neyman.diagnostics import Coverage, coverage, overall_verdict
 from neyman.files.archive import save
 from neyman.inputs import check_level
 from neyman.models.base import Model, RatioModel
@@ -91,7 +92,7 @@ class Analysis:
         """The check on the pairs set aside for it, along every parameter and known condition."""
         self.belt.null.check(check_level(level))
         return coverage(
-            self.check.theta, self.check.pvalue > 1 - level + 1e-12, level, weights=self.check.weights
+            self.check.theta, accepted(self.check.pvalue, level), level, weights=self.check.weights
         )
 
     def checked_on(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Analysis:
@@ -167,7 +168,7 @@ class Analysis:
                 f"DO NOT TRUST these intervals: at {100 * failed[0].level:.4g}% they cover "
                 f"{failed[0].worst}. Simulate more pairs there, or narrow the space."
             )
-        if sum(check.verdict == "pass" for check in checks) > len(checks) / 2:
+        if overall_verdict(checks) == "pass":
             return "The intervals can be trusted: they passed the coverage check on pairs set aside for it."
         return (
             f"INCONCLUSIVE: no under-coverage was found, but {checks[0].effective_size:,.0f} check pairs "

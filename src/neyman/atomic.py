@@ -23,6 +23,15 @@ def check_output(path: str | Path, inputs: Iterable[str | Path] = ()) -> Path:
     return target
 
 
+def make_folder(path: str | Path) -> Path:
+    folder = Path(path).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ValueError(f"Cannot make the folder {path} ({error.strerror}). Choose another.") from error
+    return folder
+
+
 @contextmanager
 def atomic(path: str | Path, inputs: Iterable[str | Path] = ()) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` if the block ends well, and vanishes if not."""

@@ -9,6 +9,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from neyman.samples import at_most
+
 Array = NDArray[Any]
 
 
@@ -112,6 +114,15 @@ def offsets_of(sizes: Any) -> Array:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
+def flattened(theta: Array, summary: Array) -> tuple[tuple[int, ...], Array, Array]:
+    """The shape to which their leading axes broadcast, and both as that many rows."""
+    lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
+    theta, summary = (
+        np.broadcast_to(a, (*lead, a.shape[-1])).reshape(-1, a.shape[-1]) for a in (theta, summary)
+    )
+    return lead, theta, summary
+
+
 def distinct_rows(rows: Array) -> tuple[Array, Array]:
     """The first place of each different row, and which of those each row is. Rows are compared by a hash."""
     bits = np.ascontiguousarray(rows + 0.0, dtype=float).view(np.uint64)
@@ -191,8 +202,8 @@ class Observations:
         return self.source.take(self.rows)
 
     def sample(self, n: int) -> Observations:
-        """At most `n` evenly spaced rows."""
-        return self[:: max(1, -(-len(self) // n))]
+        """At most `n` rows, spread over all of them."""
+        return self[at_most(n, len(self))]
 
     def numbers_a_row(self) -> float:
         probe = self.sample(64)

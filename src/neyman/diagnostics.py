@@ -12,8 +12,9 @@ import numpy as np
 from scipy.special import betainc, betaincinv
 
 from neyman.data import Array
-from neyman.inputs import as_array, as_theta, as_weights, check_lengths, check_level, effective_size
+from neyman.inputs import as_array, as_theta, as_weights, check_lengths, check_level
 from neyman.results import Result
+from neyman.samples import at_most, effective_size
 from neyman.smoothing import Basis, Fit, Smoother, local_precision
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ class Coverage(Result):
             fit = smoother.fit(self.covered - self.mean, precision / noise, floor=(0.2 * least) ** 2)
             share = self.mean + smoother.values(fit.coefficients)
         bend, axes = np.linalg.eigh(fit.covariance)
-        factor = smoother.design[:: -(-len(share) // 1_000)] @ (axes * np.sqrt(bend.clip(0)))
+        factor = smoother.design[at_most(1_000, len(share))] @ (axes * np.sqrt(bend.clip(0)))
         curves = factor @ np.random.default_rng(0).normal(size=(len(bend), 400))
         largest = np.abs(curves / np.linalg.norm(factor, axis=1)[:, None]).max(axis=0)
         return basis, fit, float(np.quantile(largest, _BAND))
@@ -181,6 +182,18 @@ def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = Non
     verdict = "fail" if alarm < _FALSE_ALARMS else "pass" if shown else "inconclusive"
     mean = float(np.average(covered, weights=weights))
     return Coverage(names, level, verdict, mean, effective_size(weights), worst, theta, covered, weights)
+
+
+def overall_verdict(checks: list[Coverage]) -> str:
+    """Of several levels: fail if any fails, and pass if most pass."""
+    verdicts = [check.verdict for check in checks]
+    return (
+        "fail"
+        if "fail" in verdicts
+        else "pass"
+        if verdicts.count("pass") > len(verdicts) / 2
+        else "inconclusive"
+    )
 
 
 def equal_bins(values: Array, count: int) -> tuple[Array, Array]:

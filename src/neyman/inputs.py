@@ -105,12 +105,6 @@ def as_weights(weights: Any, n: int) -> Array:
     return weights
 
 
-def effective_size(weights: Array) -> float:
-    """The number of unweighted rows that would be as precise (Kish)."""
-    relative = weights / weights.max()
-    return float(relative.sum() ** 2 / (relative**2).sum())
-
-
 def check_level(level: float) -> float:
     if np.ndim(level) or not 0 < level < 1:
         hint = f" For {level:g}%, use {level / 100:g}." if np.ndim(level) == 0 and 1 < level < 100 else ""

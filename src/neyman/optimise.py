@@ -27,6 +27,11 @@ def spread(count: int, d: int) -> Array:
     return (0.5 + np.arange(count)[:, None] / root ** np.arange(1, d + 1)) % 1
 
 
+def lattice(count: int, d: int) -> Array:
+    """(countᵈ, d) whole numbers: every node of a grid."""
+    return np.indices([count] * d).reshape(d, -1).T
+
+
 def search(f: Batched, n: int, lower: Array, upper: Array) -> tuple[Array, Array]:
     """The lowest point in the box and its value: the best of a scan, refined."""
     count = 33 if len(lower) == 1 else 128

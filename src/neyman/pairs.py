@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from neyman.data import GIVEN, Array, Observations
-from neyman.inputs import as_observations, as_theta, as_weights, check_lengths, effective_size
+from neyman.inputs import as_observations, as_theta, as_weights, check_lengths
+from neyman.samples import at_most, effective_size
 from neyman.schema import Schema, with_given
 from neyman.space import MAX_PARAMETERS, Space
 
@@ -62,6 +63,9 @@ class Pairs:
     @property
     def effective_size(self) -> float:
         return effective_size(self.weights)
+
+    def sample(self, n: int) -> Pairs:
+        return self[at_most(n, len(self))]
 
     def of_parameters(self, columns: list[int]) -> Pairs:
         return replace(self, theta=self.theta[:, columns], names=tuple(self.names[i] for i in columns))

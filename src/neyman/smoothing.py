@@ -157,7 +157,7 @@ class Smoother:
     def values(self, coefficients: Array) -> Array:
         return (self.design @ coefficients.astype(np.float32)).astype(float)
 
-    def fit_some(self, rows: slice, response: Array) -> Array:
+    def fit_some(self, rows: Array, response: Array) -> Array:
         """Coefficients that follow a function known without noise at some of the points."""
         design = self.design[rows].astype(float)
         ridge = np.diag(np.where(self.scales > 0, 1.0, 0))
@@ -173,12 +173,7 @@ class Smoother:
         variance = np.full(len(gram), max(size / 100, floor))
         for _ in range(12):
             variance[0] = 1e6 * (size + np.average(response, weights=precision) ** 2) + 1e-12
-            alive = (
-                np.flatnonzero(variance * np.diagonal(gram) > 1e-3)
-                if variance[1:].any()
-                else np.zeros(1, int)
-            )
-            alive = np.union1d(alive, [0])
+            alive = np.union1d(np.flatnonzero(variance * np.diagonal(gram) > 1e-3), [0])
             inverse = np.linalg.inv(gram[np.ix_(alive, alive)] + np.diag(1 / variance[alive]))
             mean, used = np.zeros((2, len(gram)))
             mean[alive], used[alive] = inverse @ moment[alive], 1 - np.diagonal(inverse) / variance[alive]

@@ -8,6 +8,7 @@ import numpy as np
 
 from neyman.data import Array, Block, Blocks, Observations, Table
 from neyman.parallel import serial_blas
+from neyman.samples import at_most
 from neyman.scaling import Scale
 
 _LANDMARKS = 48
@@ -32,14 +33,14 @@ class Support:
         chunks = x.sample(100_000).chunks()
         first = _describe(next(chunks))
         values = np.concatenate([first, *map(_describe, chunks)]) if first.shape[1] <= 200 else first
-        scale = Scale.of(values[:: -(-len(values) // 4_000)])
+        scale = Scale.of(values[at_most(4_000, len(values))])
         scaled = np.nan_to_num(scale(values))
         # The thinner a tail, the further past the last simulation an ordinary observation can fall.
         ends = np.quantile(scaled, [0, min(10 / len(scaled), 0.2), max(1 - 10 / len(scaled), 0.8), 1], axis=0)
         slack = 0.1 * (ends[3] - ends[0])
         lower, upper = 2 * ends[0] - ends[1] - slack, 2 * ends[3] - ends[2] + slack
 
-        some = scaled[:: -(-len(scaled) // 4_000)]
+        some = scaled[at_most(4_000, len(scaled))]
         _, spread, directions = np.linalg.svd(some / np.sqrt(len(some)), full_matrices=False)
         whiten = directions[:_DIRECTIONS].T / np.hypot(spread[:_DIRECTIONS], 0.01)
         points = some @ whiten

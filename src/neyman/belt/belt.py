@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +13,18 @@ from neyman.belt.edges import Edges
 from neyman.belt.inversion import Pieces, invert
 from neyman.belt.learning import learn_null
 from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
-from neyman.belt.null import LearnedNull, Null
+from neyman.belt.null import Null, accepted
 from neyman.belt.regions import Regions
 from neyman.belt.sample import Calibration
+from neyman.belt.scan import first_scan
 from neyman.data import Array, Blocks, Sets, distinct_rows, offsets_of
-from neyman.inputs import align, as_table, as_theta, check_level, effective_size
+from neyman.inputs import as_table, as_theta, check_level
+from neyman.models.base import row_by_row
 from neyman.optimise import spread
 from neyman.pairs import Conditions, Dropped, condition_values
 from neyman.progress import progress
 from neyman.results import draw, in_place
+from neyman.samples import effective_size
 from neyman.schema import Schema
 from neyman.simulation import map_ordered
 from neyman.space import Space
@@ -65,28 +67,24 @@ class Belt:
 
         NaN for an x that is unusable, and for a θ outside the space.
         """
-        theta, observations = align(self._parameters(theta), self.schema.read(x, given))
-        results, start = [], 0
-        for usable, blocks in self.schema.usable_chunks(observations):
-            rows, start = theta[start : start + len(usable)][usable], start + len(usable)
+
+        def test(theta: Array, blocks: Blocks) -> Array:
             summary, conditions = self.statistic.summarise(blocks), self._conditions_of(blocks)
-            known = np.isfinite(np.hstack([rows, conditions])).all(axis=1)
-            p = self.null.pvalue(rows[known], summary[known], conditions[known])
-            results.append(in_place(in_place(p, known), usable))
-        return np.concatenate(results)
+            known = np.isfinite(np.hstack([theta, conditions])).all(axis=1)
+            return in_place(self.null.pvalue(theta[known], summary[known], conditions[known]), known)
+
+        return row_by_row(test, self.schema, self._parameters(theta), x, given)
 
     def covers(self, theta: Any, x: Any, level: float = 0.9, *, given: Any = None) -> Array:
         """(n,) whether each θ lies in the region of its x."""
         self.null.check(check_level(level))
-        return self.pvalue(theta, x, given=given) > 1 - level + 1e-12
+        return accepted(self.pvalue(theta, x, given=given), level)
 
     def critical_value(self, theta: Any, level: float = 0.9, *, given: Any = None) -> Array:
         """(n,) the largest value of the statistic that accepts each θ, at the conditions in `given`."""
         self.null.check(check_level(level))
-        theta, known = (
-            self._parameters(theta),
-            np.empty((1, 0)) if given is None else as_table(given, "given").values,
-        )
+        theta = self._parameters(theta)
+        known = np.empty((1, 0)) if given is None else as_table(given, "given").values
         if known.shape[1] != len(self.conditions):
             raise ValueError(
                 f"This belt has {len(self.conditions)} known conditions: pass their values as given=."
@@ -144,12 +142,8 @@ class Belt:
         summary = self.statistic.summarise(blocks)
         unusual = self.support.unusual(blocks)
         known = self._conditions_of(blocks)
-        sound = ~np.isnan(
-            self.statistic.paired(
-                np.tile(self.space.lower + 0.382 * self.space.width, (len(summary), 1)), summary
-            )
-        )
-        sound &= np.isfinite(known).all(axis=1)
+        somewhere = np.tile(self.space.lower + 0.382 * self.space.width, (len(summary), 1))
+        sound = ~np.isnan(self.statistic.paired(somewhere, summary)) & np.isfinite(known).all(axis=1)
         usable[usable] = sound
         return Summarised(usable, in_place(unusual[sound], usable, False), summary[sound], known[sound])
 
@@ -221,12 +215,12 @@ class Belt:
         if self.null.discrete:  # counts repeat
             both = np.hstack([chunk.summary, chunk.conditions])
             rows, same = distinct_rows(both)
-        pieces = self.invert(
-            self.null.excess(chunk.summary[rows], chunk.conditions[rows], level), len(rows), nodes
-        )
-        copies = Sets(
+        excess = self.null.excess(chunk.summary[rows], chunk.conditions[rows], level)
+        pieces = self.invert(excess, len(rows), nodes)
+        by_row = Sets(
             np.arange(len(pieces.owner)), offsets_of(np.bincount(pieces.owner, minlength=len(rows)))
-        )[same]
+        )
+        copies = by_row[same]
         return (
             Pieces(copies.owners, *(part[copies.values] for part in pieces[1:])),
             chunk.usable,
@@ -236,43 +230,9 @@ class Belt:
     def invert(self, excess: Any, n: int, nodes: Array | None = None) -> Pieces:
         return invert(excess, n, self.space, self._nodes if nodes is None else nodes)
 
-    def _scan(self, count: int) -> Array:
-        u = np.linspace(0, 1, count)
-        if isinstance(self.null, LearnedNull):
-            return np.column_stack([axis.at(u) for axis in self.null.axes])
-        return self.space.lower * (1 - u[:, None]) + self.space.upper * u[:, None]
-
     @cached_property
     def _nodes(self) -> Array:
-        """The coarsest first scan that finds the calibration pairs' regions as a finer one does."""
-        d, discrete = len(self.space), self.null.discrete
-        counts = {
-            1: [257 if self.conditions else 1_025] if discrete else [25, 97, 385, 1_537],
-            2: [25, 49, 97, 193],
-            3: [13, 25, 49],
-        }.get(d, [9])
-        if self.pairs is None or discrete or d > 3:
-            return self._scan(counts[self.pairs is None and d < 3])
-        rows = slice(None, None, -(-len(self.pairs.theta) // (200, 40, 8)[d - 1]))
-        theta, summary, known = (
-            self.pairs.theta[rows, :d],
-            self.pairs.summary[rows],
-            self.pairs.conditions[rows],
-        )
-        excess = self.null.excess(summary, known, 0.9)
-        accepted = excess(np.arange(len(theta)), theta[:, None])[:, 0] < -0.05
-        coarse = invert(excess, len(theta), self.space, self._scan(counts[0]))
-        for count, finer in pairwise(counts):
-            fine = invert(excess, len(theta), self.space, self._scan(finer))
-            sizes = [np.bincount(pieces.owner, pieces.size, len(theta)) for pieces in (coarse, fine)]
-            holds = ((coarse.lower <= theta[coarse.owner]) & (theta[coarse.owner] <= coarse.upper)).all(
-                axis=1
-            )
-            found = np.bincount(coarse.owner, holds, len(theta))[accepted] > 0
-            if found.all() and np.abs(sizes[0] - sizes[1]).sum() <= 0.002 * d**3 * sizes[1].sum():
-                return self._scan(count if count == counts[0] else finer)  # fine structure gets a margin
-            coarse = fine
-        return self._scan(counts[-1])
+        return first_scan(self.null, self.space, self.pairs)
 
     def signature(self) -> Array:
         """Answers on a few rows, by which `load` recognises the user's own objects."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from neyman.belt.belt import Belt
 from neyman.models.base import RatioModel
+from neyman.samples import at_most
 from neyman.statistics import Statistic, bayes_factor, likelihood_ratio, posterior_density, waldo
 
 _STATISTICS: dict[str, Callable[..., Statistic]] = {
@@ -40,7 +41,7 @@ def default_belt(model: Any, calibrated: Callable[[Statistic], Belt]) -> Belt:
 
 
 def _mean_size(belt: Any) -> float:
-    rows = slice(None, None, len(belt.pairs.theta) // 1_000 + 1)
+    rows = at_most(1_000, len(belt.pairs.theta))
     weights = belt.pairs.weights[rows]
     excess = belt.null.excess(belt.pairs.summary[rows], belt.pairs.conditions[rows], 0.9)
     pieces = belt.invert(excess, len(weights))

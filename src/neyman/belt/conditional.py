@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from neyman.data import Array
+from neyman.samples import at_most
 from neyman.smoothing import Basis, Fit, Smoother
 
 # Normal scores at which the shape is watched: those that the usual levels depend on.
@@ -45,9 +46,8 @@ class Ladder:
 
     def __call__(self, values: Array) -> Array:
         width = min(np.ptp(self.inputs[len(self.inputs) // 4 :]), 1e280) or 1.0
-        beyond = (values - values.clip(self.inputs[0], self.inputs[-1])).clip(
-            -1e9 * width, 1e9 * width
-        ) / width
+        beyond = values - values.clip(self.inputs[0], self.inputs[-1])
+        beyond = beyond.clip(-1e9 * width, 1e9 * width) / width
         return np.interp(values, self.inputs, self.outputs) + 2 * np.sign(beyond) * np.log1p(np.abs(beyond))
 
 
@@ -88,7 +88,7 @@ class Conditional:
         scores = Ladder.of(_reshaped(residual, amounts, knots, shapes), precision)
 
         # The error of the normal score at the last knot but one, which is about the 95% level.
-        some = slice(None, None, len(y) // 2_000 + 1)
+        some = at_most(2_000, len(y))
         design = smoother.design[some].astype(float)
         effects = [np.exp(-log_spread[some]), knots[-2], *shapes[:, -2]]
         variance = sum(
@@ -100,14 +100,8 @@ class Conditional:
         doubt = smoother.fit_some(some, np.log(error.clip(0.01, 0.5)))
         coefficients = np.column_stack([coefficients, doubt * (error.max() > _SURE)])
         coefficients[0, -1] -= 9 * (error.max() <= _SURE)
-        return cls(
-            *smoother.basis.pruned(coefficients),
-            knots,
-            shapes,
-            scores,
-            freedom,
-            bool(watched[0] < 0),
-        )
+        basis, coefficients = smoother.basis.pruned(coefficients)
+        return cls(basis, coefficients, knots, shapes, scores, freedom, bool(watched[0] < 0))
 
     def at(self, points: Array) -> Callable[[Array], Array]:
         fields = self.basis.predict(points, self.coefficients)

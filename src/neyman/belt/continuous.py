@@ -18,6 +18,7 @@ from neyman.belt.edges import Edges
 from neyman.belt.reweighting import Reweighted
 from neyman.data import Array
 from neyman.parallel import over_rows
+from neyman.samples import at_most
 from neyman.smoothing import Smoother
 
 
@@ -143,11 +144,11 @@ def learn_continuous(
 
 def _surprise(fit: OneTail | TwoTails, points: Array, statistic: Array, precision: Array) -> float:
     """Akaike's criterion, with the statistic in bins so that scales can be compared."""
-    step = -(-len(points) // 40_000)
-    points, statistic, precision = points[::step], statistic[::step], precision[::step]
+    some = at_most(40_000, len(points))
+    points, statistic, precision = points[some], statistic[some], precision[some] * len(points) / len(some)
     cuts = np.concatenate([[-np.inf], np.quantile(statistic, ndtr(np.linspace(0, 2.6, 14))), [np.inf]])
     score, bins = fit.at(points), np.searchsorted(cuts, statistic).clip(1)
     lower = np.where(bins == 1, 0, ndtr(score(cuts[bins - 1])))
     # Two tails spend half their freedom on a sign that these bins do not see.
     freedom = fit.conditional.freedom / (2 if isinstance(fit, TwoTails) else 1)
-    return float(freedom - step * precision @ np.log((ndtr(score(cuts[bins])) - lower).clip(1e-6)))
+    return float(freedom - precision @ np.log((ndtr(score(cuts[bins])) - lower).clip(1e-6)))

@@ -13,6 +13,7 @@ from scipy.special import chdtri, ndtr, ndtri
 
 from neyman.data import Array
 from neyman.optimise import derivatives, search
+from neyman.samples import at_most
 from neyman.smoothing import Basis, Smoother
 from neyman.space import Space, along_curve
 from neyman.statistics import Statistic
@@ -34,7 +35,7 @@ class Edges:
         count, d = min(_NEAREST, len(theta) // 3), len(space)
         order = np.argsort(theta, axis=0).T
         rows = np.stack([order[:, :count], order[:, -count:]]).ravel()
-        some = slice(None, None, len(theta) // 2_000 + 1)
+        some = at_most(2_000, len(theta))
         values = np.nan_to_num(statistic.paired(theta[some], summary[some]))
         least, low, high = np.quantile(values, [0.01, 0.15, 0.9], method="lower")
         unit = (high - min(least, 0)) / chdtri(d, 0.1)

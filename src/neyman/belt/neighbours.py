@@ -19,6 +19,7 @@ from neyman.belt.continuous import OneTail, TwoTails
 from neyman.data import Array
 from neyman.optimise import count_leading
 from neyman.parallel import over_rows
+from neyman.samples import at_most
 from neyman.smoothing import Axis, between
 from neyman.statistics import Statistic
 
@@ -191,8 +192,8 @@ def _misfit(errors: Array, size: Array | float) -> Array:
 
 def _distances(statistic: Statistic, axis: Axis, theta: Array, summary: Array) -> tuple[Array, Array]:
     """Values of θ, and by how many σ the distribution of x has moved up to each. θ is sorted."""
-    step = -(-len(theta) // 12_000)
-    theta, summary = theta[::step], summary[::step]
+    some = at_most(12_000, len(theta))
+    theta, summary = theta[some], summary[some]
     values = statistic.evaluate(axis.at(np.linspace(0, 1, 16))[:, None, None], summary[None])
     ranks = [np.unique_all(row) for row in values]
     scores = ndtri(

@@ -15,7 +15,7 @@ from neyman.belt.atoms import Atoms
 from neyman.belt.conditional import TAIL_PAIRS
 from neyman.belt.neighbours import Repaired
 from neyman.data import Array
-from neyman.optimise import Batched
+from neyman.optimise import Batched, lattice
 from neyman.parallel import over_rows
 from neyman.smoothing import Axis
 from neyman.statistics import Statistic
@@ -156,13 +156,11 @@ class LearnedNull:
             scores = self.scores(summary, conditions)
             return lambda rows, points: score_excess(scores(rows, points), level)
         if level not in self._tables:
-            index = np.indices((self._nodes,) * len(self.axes))
-            nodes = self._node(index).reshape(-1, len(self.axes))
             if len(self._tables) > 16:
                 self._tables.clear()
-            self._tables[level] = self.critical(nodes, np.empty((len(nodes), 0)), level).reshape(
-                index.shape[1:]
-            )
+            nodes = self._node(lattice(self._nodes, len(self.axes)).T)
+            critical = self.critical(nodes, np.empty((len(nodes), 0)), level)
+            self._tables[level] = critical.reshape([self._nodes] * len(self.axes))
         table = self._tables[level]
         floor = min(self.span[0], table.min()) - 1e-9 * (self.span[1] - self.span[0])
         inverse = 1 / (table - floor).clip(1e-300)
@@ -199,6 +197,11 @@ class LearnedNull:
             self.scores(summary, conditions),
         )
         return lambda rows, points: scores(rows, points) - threshold[rows, None]
+
+
+def accepted(pvalue: Any, level: Any) -> Array:
+    """A p-value that equals 1 - level rejects, whatever its rounding."""
+    return pvalue > 1 - level + 1e-12
 
 
 def score_excess(score: Array, level: float) -> Array:

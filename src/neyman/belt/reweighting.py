@@ -16,6 +16,7 @@ from scipy.special import ndtr
 from neyman.belt.edges import Edges
 from neyman.data import Array
 from neyman.parallel import over_rows
+from neyman.samples import at_most
 from neyman.smoothing import Axis, between
 from neyman.statistics import Statistic
 
@@ -38,15 +39,13 @@ class Reweighted:
         count = int(max(65, 2 * edges.space.width[0] / edges.resolution.min()))
         if count > 2 * _MOST_NODES:
             return None
-        pool = slice(None, None, -(-len(theta) // _POOL))
+        pool = at_most(_POOL, len(theta))
         theta, summary, weights = theta[pool, 0], summary[pool], weights[pool]
-        nodes = np.unique(
-            edges.inset(axis.at((1 - np.cos(np.linspace(0, np.pi, min(count, _MOST_NODES)))) / 2)[:, None])
-        )
+        positions = (1 - np.cos(np.linspace(0, np.pi, min(count, _MOST_NODES)))) / 2
+        nodes = np.unique(edges.inset(axis.at(positions)[:, None]))
         against = statistic.against(summary)
-        values = over_rows(lambda rows: against(rows, nodes[None, :, None]), len(theta), len(nodes)).T.clip(
-            0, 1e6
-        )
+        values = over_rows(lambda rows: against(rows, nodes[None, :, None]), len(theta), len(nodes))
+        values = values.T.clip(0, 1e6)
 
         likelihood = np.exp((values.min(axis=0) - values) / (2 * 2.0 ** np.round(np.log2(edges.unit))))
         prior = np.bincount(np.searchsorted((nodes[1:] + nodes[:-1]) / 2, theta), weights, len(nodes))

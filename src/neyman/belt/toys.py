@@ -68,14 +68,11 @@ class ToyNull:
         count = np.diff([0, *self._stages])[stage]
         with self.lock:
             theta = np.tile(point[self.order], (count, 1))
-            x = self.schema.read(
-                simulate_at(
-                    self.simulator, theta, seed=(self.seed, stage), executor=self.executor, least_rows=2_000
-                )
+            x = simulate_at(
+                self.simulator, theta, seed=(self.seed, stage), executor=self.executor, least_rows=2_000
             )
-        return np.concatenate(
-            [self.statistic.summarise(blocks) for _, blocks in self.schema.usable_chunks(x)]
-        )
+        chunks = self.schema.usable_chunks(self.schema.read(x))
+        return np.concatenate([self.statistic.summarise(blocks) for _, blocks in chunks])
 
     def _values(self, theta: Array, nuisance: Array, stage: int) -> Array:
         """The statistic in one stage of toys, sorted."""
@@ -196,9 +193,8 @@ class ToyBelt(Belt):
         """Counts can accept slivers beyond the main interval, so they get a finer scan."""
         assert self.pairs is not None
         repeats = len(distinct_rows(self.pairs.summary)[0]) < 0.5 * len(self.pairs.summary)
-        return self._scan(
-            17 if len(self.space) > 1 else 513 if repeats and len(self.null.nuisances) == 1 else 65
-        )
+        count = 17 if len(self.space) > 1 else 513 if repeats and len(self.null.nuisances) == 1 else 65
+        return np.linspace(self.space.lower, self.space.upper, count)
 
     def _calibrate_signed(self, statistic: OneSided, pairs: Calibration) -> Null:
         return replace(self.null, statistic=statistic)

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from neyman.data import SOLE, find_columns, offsets_of
+from neyman.data import SOLE, Observations, Table, find_columns, join, offsets_of
 from neyman.files.reader import read_rows
 from neyman.files.rows import Rows, gather
-from neyman.inputs import as_observations
+from neyman.inputs import as_observations, match_columns
 from neyman.results import flag_text
 from neyman.simulation import open_store
 from neyman.space import Space
@@ -35,6 +35,10 @@ class Simulations(NamedTuple):
     space: Space | None = None
 
 
+def is_store(paths: list[str]) -> bool:
+    return len(paths) == 1 and any(Path(paths[0]).glob("rows-*.arrow"))
+
+
 def read_simulations(
     paths: list[str],
     parameters: list[str],
@@ -43,9 +47,14 @@ def read_simulations(
     weights: str | None,
     reading: dict[str, Any],
 ) -> Simulations:
-    if len(paths) == 1 and any(Path(paths[0]).glob("rows-*.arrow")):
+    if is_store(paths):
+        if weights or reading:
+            raise ValueError(f"--{next(iter(reading), 'weights')} does not apply to a store. Leave it out.")
         store = open_store(paths[0])
-        return Simulations(pd.DataFrame(store.theta, columns=store.space.names), store.x, space=store.space)
+        theta = pd.DataFrame(store.theta, columns=store.space.names)
+        return Simulations(
+            theta, _stored_columns(store.x, features) if features else store.x, space=store.space
+        )
     if not parameters:
         raise ValueError("Say which columns hold θ, as in --parameters z.")
     extra = [weights] if weights else []
@@ -59,6 +68,13 @@ def read_simulations(
         )
         rows, ids = replace(rows, features=[name for name in rows.features if name not in found]), ids + found
     return Simulations(rows.theta, rows.x, rows.table[weights] if weights else None, tuple(ids))
+
+
+def _stored_columns(x: Observations, names: list[str]) -> Table:
+    first = x[:1].load()
+    if list(first) != [SOLE] or not isinstance(first[SOLE], Table) or not first[SOLE].names:
+        raise ValueError("Columns can be chosen only from a store whose x is one table with names.")
+    return join([match_columns(blocks[SOLE], names, len(names), "the store") for blocks in x.chunks()])
 
 
 def _identifies_rows(name: str, column: pd.Series) -> bool:

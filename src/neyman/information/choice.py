@@ -8,11 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from neyman.information.contrast import Scores, Terms, contrast, mean_and_error
+from neyman.information.contrast import Scores, Terms, contrast
 from neyman.information.copula import best_freedom, gaussian, student
 from neyman.information.density import LogRatio, density_terms, gaussian_ratio, mixture_ratio
 from neyman.information.network import axes_for, network
 from neyman.information.sample import FOLDS, Sample
+from neyman.samples import mean_and_error
 
 Method = Callable[[Sample], Iterator[Terms]]  # fits one fold at a time, on demand
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neyman.data import Array
+from neyman.samples import mean_and_error
 
 Scores = Callable[[Array], Array]  # for some held-out rows, the table [i, j] of T(θⱼ, xᵢ)
 
@@ -49,11 +50,6 @@ class Terms:
         """Whether these terms are measurably higher than the rival's, on the rows that both have."""
         gain, error = mean_and_error(self.values - rival.values[: len(self.values)], self.weights)
         return gain > errors * error
-
-
-def mean_and_error(values: Array, weights: Array) -> tuple[float, float]:
-    mean = np.average(values, weights=weights)
-    return float(mean), float(np.linalg.norm((values - mean) * weights) / weights.sum())
 
 
 def contrast(scores: Scores, weights: Array, critic: str) -> Terms:

@@ -10,7 +10,7 @@ from scipy.special import gammaln, ndtr, stdtrit
 from neyman.data import Array
 from neyman.information.contrast import Scores
 from neyman.information.sample import Sample
-from neyman.inputs import effective_size
+from neyman.samples import effective_size
 
 _MOST_COLUMNS = 512
 _FREEDOMS = (24.0, 12, 8, 5.5, 4, 3, 2, 1.4, 1, 0.7)

@@ -10,11 +10,11 @@ import numpy as np
 
 from neyman.data import Array, Blocks, Observations, Table, join
 from neyman.information.choice import choose
-from neyman.information.contrast import mean_and_error
 from neyman.information.sample import FOLDS, Column, Sample, columns_of, normal_scores
-from neyman.inputs import as_observations, as_table, check_lengths, effective_size
+from neyman.inputs import as_observations, as_table, check_lengths
 from neyman.pairs import Dropped, Pairs, as_pairs
 from neyman.results import Information
+from neyman.samples import effective_size, mean_and_error
 from neyman.schema import Part
 
 _NATS_IN = {"nats": 1.0, "bits": float(np.log(2))}

@@ -21,13 +21,14 @@ from neyman.data import Array
 from neyman.information.contrast import Scores
 from neyman.information.copula import Canonical
 from neyman.information.sample import Sample
+from neyman.nets.batches import BATCH
 from neyman.nets.encoders import Reader, Trunk, build_encoders
 from neyman.nets.groups import Groups
 from neyman.nets.layers import MLP, Dense, constant, logsumexp
 from neyman.nets.training import Plan, compiled, full_precision, train
 from neyman.schema import Schema
 
-_BATCH, _GROUP = 256, 32
+_GROUP = 32
 _WIDTH, _AXES, _COMPONENTS = 48, 8, 2
 _WAVES = (1, 2, 4, 8)
 
@@ -109,7 +110,7 @@ def _objective(critic: Embedding, batch: Any, warm: Any, fade: Any) -> tuple[Any
     """Minus the contrastive bound within groups, with a penalty that switches off idle columns."""
     theta, x, packed, lasso = batch
     of_theta, of_x = critic.embed_theta(theta), critic.embed_x(critic.features(x, packed))
-    groups = _BATCH // _GROUP, _GROUP, -1
+    groups = BATCH // _GROUP, _GROUP, -1
     table = _table(of_theta.reshape(groups), of_x.reshape(_COMPONENTS, *groups))
     own = jnp.sum(table * np.eye(_GROUP, dtype=np.float32), axis=2)
     loss = jnp.mean(logsumexp(table, axis=2) - own) - np.log(_GROUP)
@@ -137,10 +138,10 @@ def network(training: Sample, held: Sample, axes: int, sparse: bool, rng: np.ran
         first, length = replace(first, x=np.hstack([first.x, known])), 8
     start = Canonical.fit(first.theta, first.x, first.weights, sparse)
     critic = Embedding(start, axes, trunk, rng)
-    per_run = length * _BATCH // _GROUP
+    per_run = length * BATCH // _GROUP
 
     def pack(part: Sample, steps: int) -> tuple[Array, Array, Any]:
-        theta, x = (side.astype(np.float32).reshape(steps, _BATCH, -1) for side in (part.theta, part.x))
+        theta, x = (side.astype(np.float32).reshape(steps, BATCH, -1) for side in (part.theta, part.x))
         blocks = {} if part.sets is None else part.sets.load()
         return theta, x, {key: reader.pack(blocks[key], steps) for key, reader in readers.items()}
 
@@ -160,23 +161,23 @@ def network(training: Sample, held: Sample, axes: int, sparse: bool, rng: np.ran
         shares[:] = [1] if loss > -1.5 else [1, 1 / 8, 1 / 64]
 
     watching = runs(watched, [1, 1, 1 / 8], 0.0)
-    held_out = [next(watching) for _ in range(-(-cut // (length * _BATCH)))]
+    held_out = [next(watching) for _ in range(-(-cut // (length * BATCH)))]
     plan = Plan(
         rate=1e-2,
         decay=0.1,
         l2=0.0,
         runs_per_round=max(96 // length, 3 * len(held_out)),
-        patience=max(192, 2 * len(training) // _BATCH),
-        max_steps=max(3_000, 20 * len(training) // _BATCH),
+        patience=max(192, 2 * len(training) // BATCH),
+        max_steps=max(3_000, 20 * len(training) // BATCH),
     )
     batches = runs(training, shares, 0.2 / np.sqrt(len(training)))
     critic, _, _ = train(critic, _objective, batches, held_out, plan, focus)
 
     features = held.x
     if trunk is not None:
-        steps = -(-len(held) // _BATCH)
+        steps = -(-len(held) // BATCH)
         run = compiled(lambda batches: jax.lax.map(lambda batch: critic.features(*batch), batches))
         with full_precision():
-            features = np.concatenate(run(pack(held[np.arange(steps * _BATCH) % len(held)], steps)[1:]))
+            features = np.concatenate(run(pack(held[np.arange(steps * BATCH) % len(held)], steps)[1:]))
     of_theta, of_x = critic.embed_theta(held.theta), critic.embed_x(features.astype(float))
     return lambda rows: _table(of_theta[rows], of_x[:, rows])

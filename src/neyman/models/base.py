@@ -16,6 +16,7 @@ from neyman.optimise import Batched, derivatives, search
 from neyman.pairs import Dropped, Pairs, as_pairs
 from neyman.parallel import over_rows, serial_blas
 from neyman.results import Estimate, Information, in_place
+from neyman.samples import at_most, mean_and_error
 from neyman.schema import Schema
 from neyman.space import Space
 from neyman.support import Support
@@ -108,10 +109,6 @@ class Model:
     def _schema_for(self, x: Any, given: Any) -> Schema:
         return Schema.guess(x, given) if self.ready else self.fitted.schema
 
-    def _on_pairs(self, score: Callable[[Array, Array], Array], theta: Any, x: Any, given: Any) -> Array:
-        seen = self.fitted
-        return evaluate_pairs(self.summarise, score, seen.schema, seen.space.names, theta, x, given)
-
     def signature(self) -> Array:
         """Answers on a few rows, by which `load` recognises the user's own objects."""
         return self.summarise(self.fitted.support.examples)
@@ -161,17 +158,20 @@ class RatioModel(Model):
 
     def log_evidence(self, summary: Array) -> Array:
         """The log of the mean of exp(score) over the training θ: minus A(x)."""
-        return self.fitted.prior.log_mean(
-            lambda rows, theta: self.score(theta, summary[rows, None]), len(summary)
-        )[0]
+        return self._mean_over_prior(summary)[0]
+
+    def _mean_over_prior(self, summary: Array) -> tuple[Array, Array]:
+        return self.fitted.prior.log_mean(lambda rows, at: self.score(at, summary[rows, None]), len(summary))
 
     def log_ratio(self, theta: Any, x: Any, *, given: Any = None) -> Array:
         """log p(x|θ)/p(x), row by row. One θ, or one x, serves all rows of the other."""
 
-        def normalised(theta: Array, summary: Array) -> Array:
+        def normalised(theta: Array, blocks: Blocks) -> Array:
+            summary = self.summarise(blocks)
             return self.score(theta, summary) - self.log_evidence(summary)
 
-        return self._on_pairs(normalised, theta, x, given)
+        seen = self.fitted
+        return row_by_row(normalised, seen.schema, as_theta(theta, seen.space.names)[0], x, given)
 
     def information(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Information:
         """The mutual information that the model captures, on pairs that it was not trained on."""
@@ -181,39 +181,26 @@ class RatioModel(Model):
         return self.information_in(pairs.require(20, "the information"))
 
     def information_in(self, pairs: Pairs) -> Information:
-        pairs = pairs[:: -(-len(pairs) // 100_000)]
+        pairs, prior = pairs.sample(100_000), self.fitted.prior
         summary = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])
-        pilot = summary[:: len(summary) // 50 + 1]
-        needed = self.fitted.prior.log_mean(lambda r, theta: self.score(theta, pilot[r, None]), len(pilot))[
-            1
-        ].mean()
-        rows = slice(None, None, int(len(pairs) / max(_INFORMATION_SCORES / needed, 1_000)) + 1)
-        pairs, summary = pairs[rows], summary[rows]
-        own = self.score(pairs.theta, summary)
-        others = self.fitted.prior
-        mean, draws = others.log_mean(lambda rows, theta: self.score(theta, summary[rows, None]), len(own))
+        needed = self._mean_over_prior(summary[at_most(50, len(summary))])[1].mean()
+        rows = at_most(int(max(_INFORMATION_SCORES / needed, 1_000)), len(pairs))
+        own = self.score(pairs.theta[rows], summary[rows])
+        mean, draws = self._mean_over_prior(summary[rows])
         # With its own θ among the others, a pair cannot claim more than the draws can show.
-        terms = np.where(draws < len(others.draws), own - mean, own - np.logaddexp(mean, own - np.log(draws)))
+        terms = own - np.where(draws < len(prior.draws), mean, np.logaddexp(mean, own - np.log(draws)))
         terms = np.logaddexp(terms + np.log1p(-1e-4), np.log(1e-4))  # still a bound, and safe from outliers
-        value = np.average(terms, weights=pairs.weights)
-        error = np.linalg.norm((terms - value) * pairs.weights) / pairs.weights.sum()
-        capped = np.mean(terms > np.log(len(others.draws)) - 1.5) > 0.1
-        return Information(float(value), float(error), bool(capped))
+        capped = np.mean(terms > np.log(len(prior.draws)) - 1.5) > 0.1
+        return Information(*mean_and_error(terms, pairs.weights[rows]), bool(capped))
 
 
-def evaluate_pairs(
-    summarise: Callable[[Blocks], Array],
-    score: Callable[[Array, Array], Array],
-    schema: Schema,
-    names: tuple[str, ...],
-    theta: Any,
-    x: Any,
-    given: Any,
+def row_by_row(
+    answer: Callable[[Array, Blocks], Array], schema: Schema, theta: Array, x: Any, given: Any
 ) -> Array:
-    """`score` row by row, with NaN for rows that cannot be used. One θ, or one x, serves every row."""
-    theta, observations = align(as_theta(theta, names)[0], schema.read(x, given))
+    """`answer` for each pair, with NaN for rows that cannot be used. One θ, or one x, serves every row."""
+    theta, observations = align(theta, schema.read(x, given))
     results, start = [], 0
     for usable, blocks in schema.usable_chunks(observations):
         rows, start = theta[start : start + len(usable)][usable], start + len(usable)
-        results.append(in_place(score(rows, summarise(blocks)), usable))
+        results.append(in_place(answer(rows, blocks), usable))
     return np.concatenate(results)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks
+from neyman.data import Array, Blocks, flattened
 from neyman.models.base import RatioModel
 from neyman.models.foreign import apply_features, fit_weighted, fresh_copy, scaled_features
 from neyman.models.neural import train_network
@@ -74,9 +74,8 @@ class RatioClassifier(RatioModel):
     def score(self, theta: Array, summary: Array) -> Array:
         if self.classifier is None:
             return self.network.score(theta, summary).astype(float)
-        lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
-        parts = [np.broadcast_to(part, (*lead, part.shape[-1])) for part in (self.scale(theta), summary)]
-        inputs = np.concatenate(parts, axis=-1).reshape(-1, theta.shape[-1] + summary.shape[-1])
+        lead, *parts = flattened(self.scale(theta), summary)
+        inputs = np.hstack(parts)
         chances = self.odds.predict_proba(inputs) if len(inputs) else np.empty((0, 2))
         logs = np.log(chances.astype(float).clip(1e-12))
         return (logs[:, 1] - logs[:, 0]).reshape(lead)

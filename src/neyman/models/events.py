@@ -11,6 +11,7 @@ import numpy as np
 from neyman.data import SOLE, Array, Blocks, Sets, Table, offsets_of
 from neyman.inputs import as_table
 from neyman.models.base import RatioModel
+from neyman.optimise import lattice
 from neyman.pairs import SIZE, Conditions, Pairs, as_pairs
 from neyman.parallel import over_rows
 
@@ -56,14 +57,12 @@ class IndependentEvents(RatioModel):
         space, d = self.model.fitted.space, len(pairs.names)
         coefficients = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])[:, d + d * d :]
         sizes = np.concatenate([blocks[SOLE].sizes for blocks in pairs.x.chunks()])  # type: ignore[union-attr]
-        theta, steps = (
-            pairs.theta.clip(space.lower + 2e-4 * space.width, space.upper - 2e-4 * space.width),
-            np.diag(1e-4 * space.width),
-        )
+        theta = pairs.theta.clip(space.lower + 2e-4 * space.width, space.upper - 2e-4 * space.width)
+        steps = np.diag(1e-4 * space.width)
         slopes = np.stack([self._polynomials(theta + h) - self._polynomials(theta - h) for h in steps]) / 2e-4
         design = (slopes * np.sqrt(sizes)[:, None]).reshape(-1, slopes.shape[2])
         response = (np.einsum("jnk,nk->jn", slopes, coefficients) / np.sqrt(sizes)).ravel()
-        order = np.indices([_NODES[d]] * d).reshape(d, -1).sum(axis=0)
+        order = lattice(_NODES[d], d).sum(axis=1)
         ridge = np.diag(300.0 * (1 + order) ** 3)  # expects a smooth bias of a few per cent of σ
         return np.linalg.solve(design.T @ design + ridge, design.T @ response)
 
@@ -74,9 +73,8 @@ class IndependentEvents(RatioModel):
         result = np.ones((*theta.shape[:-1], 1))
         for j in range(len(space)):
             terms = np.polynomial.chebyshev.chebvander(unit[..., j], _NODES[len(space)] - 1)
-            result = (result[..., None] * terms[..., None, :]).reshape(
-                *theta.shape[:-1], result.shape[-1] * terms.shape[-1]
-            )
+            size = result.shape[-1] * terms.shape[-1]
+            result = (result[..., None] * terms[..., None, :]).reshape(*theta.shape[:-1], size)
         return result
 
     def summarise(self, blocks: Blocks) -> Array:
@@ -88,7 +86,7 @@ class IndependentEvents(RatioModel):
             raise ValueError("An observation has no events. Each needs at least one.")
         if not len(sets):
             return np.empty((0, d + d * d + count**d))
-        roots = np.cos(np.pi * (np.indices([count] * d).reshape(d, -1).T + 0.5) / count)
+        roots = np.cos(np.pi * (lattice(count, d) + 0.5) / count)
         nodes = seen.space.lower + seen.space.width * (roots + 1) / 2
         each = self.model.summarise(seen.schema.conform({SOLE: Table(sets.values, sets.names)}))
 

@@ -90,7 +90,7 @@ def train_network(
     """Train ``build(trunk, features, scaled θ, rng)``, a critic, on `pairs`."""
     split_rng, held_rng, rng = np.random.default_rng(seed).spawn(3)
     held, training = pairs.split([float(np.clip(1_000 / len(pairs), 0.08, 0.15))], split_rng)
-    sample = training[:: -(-len(training) // 10_000)]
+    sample = training.sample(10_000)
     scale = Scale.of(sample.theta, warp)
     readers, trunk, features = build_encoders(sample.x.load(), pairs.schema, encoder, periodic, rng)
     critic = build(trunk, features, scale(sample.theta), rng)
@@ -108,7 +108,7 @@ def train_network(
         if free:
             shares[:] = [1] if share > 0.5 else [1, share, share]
 
-    held = held[:: -(-len(held) // min(32_768, batches.window(held)))]
+    held = held.sample(min(32_768, batches.window(held)))
     held_out = batches.once(held, _HELD_OUT_SHARES if free else [None], held_rng)
     n, checked = len(training), len(held_out)
     columns = 0 if encoded else features.shape[1]  # each is one more way to memorise the pairs

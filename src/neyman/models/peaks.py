@@ -32,9 +32,8 @@ class GaussianSum(RatioModel):
         """Centres (components, n, d) and covariances (components, n, d, d), in the units of θ."""
         peaks, scale = self.network.critic.head.peaks(summary), self.network.scale
         centre, root = peaks.centre.transpose(1, 2, 0), peaks.root.transpose(2, 3, 0, 1)
-        factor = (1 / root if root.shape[-1] == 1 else np.linalg.inv(root)) * scale.slope(centre)[
-            ..., None, :
-        ]
+        inverse = 1 / root if root.shape[-1] == 1 else np.linalg.inv(root)
+        factor = inverse * scale.slope(centre)[..., None, :]
         return scale.invert(centre), np.einsum("...ki,...kj->...ij", factor, factor)
 
     def best_fit(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

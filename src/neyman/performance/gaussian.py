@@ -9,9 +9,10 @@ import numpy as np
 from scipy.stats import truncnorm
 
 from neyman.data import Array
-from neyman.inputs import check_lengths, effective_size
+from neyman.inputs import check_lengths
 from neyman.performance.profiles import finite_rows, left_out_note, one_column
 from neyman.results import Estimate, Result
+from neyman.samples import effective_size
 
 _LEAST_ROWS = 20
 _RESAMPLES = 200

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from neyman.belt.belt import Belt
+from neyman.belt.null import accepted
 from neyman.data import Array
-from neyman.inputs import as_theta, check_lengths, check_level, effective_size
+from neyman.inputs import as_theta, check_lengths, check_level
 from neyman.performance.profiles import Column, Profile, axis_column, mean, named_theta, profile
+from neyman.samples import effective_size
 
 
 def power(
@@ -38,7 +40,7 @@ def power(
         )
     axis, pvalue = _axis(belt, theta, along), belt.pvalue(point, x, given=given)
     check_lengths(theta=axis.values, x=pvalue)
-    rejected = np.where(np.isnan(pvalue), np.nan, pvalue <= 1 - level + 1e-12)
+    rejected = np.where(np.isnan(pvalue), np.nan, ~accepted(pvalue, level))
     tested = ", ".join(
         f"{name} = {value:.6g}" for name, value in zip(belt.space.names, point[0], strict=True)
     )

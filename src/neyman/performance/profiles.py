@@ -10,8 +10,9 @@ import numpy as np
 
 from neyman.data import Array, find_columns
 from neyman.diagnostics import equal_bins
-from neyman.inputs import as_table, as_theta, as_weights, check_lengths, effective_size
+from neyman.inputs import as_table, as_theta, as_weights, check_lengths
 from neyman.results import Result
+from neyman.samples import effective_size, mean_and_error
 
 LEAST_ROWS = 5  # effective rows in a bin; the scatter of fewer gives no usable error
 
@@ -100,9 +101,8 @@ def _bins(position: Array, bins: Any) -> tuple[Array, Array]:
 
 
 def mean(values: Array, weights: Array) -> tuple[float, float]:
-    centre, n = np.average(values, weights=weights), effective_size(weights)
-    error = np.linalg.norm((values - centre) * (weights / weights.sum())) * np.sqrt(n / (n - 1))
-    return float(centre), float(error)
+    (centre, error), n = mean_and_error(values, weights), effective_size(weights)
+    return centre, error * (n / (n - 1)) ** 0.5
 
 
 def width(values: Array, weights: Array) -> tuple[float, float]:

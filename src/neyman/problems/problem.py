@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from neyman.belt.null import accepted
 from neyman.data import Array, distinct_rows
 from neyman.inputs import as_theta
-from neyman.optimise import search
+from neyman.optimise import lattice, search
 from neyman.parallel import over_rows
 from neyman.space import Space
 
@@ -47,21 +48,15 @@ class Problem:
     def exact_size(self, x: Array, level: float = 0.9, nodes: int = 200, toys: int = 4_000) -> Array:
         """The size of each x's region in the exact likelihood-ratio construction, by toys on a grid."""
         d = len(self.space)
-        grid = self.space.lower + self.space.width * (np.indices([nodes] * d).reshape(d, -1).T + 0.5) / nodes
+        grid = self.space.lower + self.space.width * (lattice(nodes, d) + 0.5) / nodes
         rng = np.random.default_rng(0)
-        critical = np.array(
-            [
-                np.quantile(
-                    self.likelihood_ratio(t, self(np.tile(t, (toys, 1)), rng)), level, method="higher"
-                )
-                for t in grid
-            ]
-        )
+        drawn = (self.likelihood_ratio(t, self(np.tile(t, (toys, 1)), rng)) for t in grid)
+        critical = np.array([np.quantile(values, level, method="higher") for values in drawn])
 
-        def accepted(rows: Array) -> Array:
+        def share_inside(rows: Array) -> Array:
             return np.mean(self.likelihood_ratio(grid[None], x[rows, None]) <= critical + 1e-9, axis=1)
 
-        return over_rows(accepted, len(x), len(grid)) * self.space.width.prod()
+        return over_rows(share_inside, len(x), len(grid)) * self.space.width.prod()
 
 
 def brute_force(
@@ -72,5 +67,5 @@ def brute_force(
     for point in as_theta(theta)[0]:
         repeated = np.tile(point, (n, 1))
         p = belt.pvalue(repeated, simulator(repeated, rng))
-        results.append(np.mean(np.greater.outer(p, 1 - np.asarray(level) + 1e-12), axis=0))
+        results.append(accepted(p, np.asarray(level)[..., None]).mean(axis=-1))
     return np.array(results)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from neyman.atomic import atomic, check_output
+from neyman.atomic import atomic, check_output, make_folder
 from neyman.belt.belt import Belt
 from neyman.data import Array
 from neyman.pairs import Pairs
@@ -33,13 +33,7 @@ class Study:
 
     @classmethod
     def at(cls, output: str | Path) -> Study:
-        folder = Path(output).expanduser()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ValueError(
-                f"Cannot make the folder {output} ({error.strerror}). Choose another."
-            ) from error
+        folder = make_folder(output)
         check_output(folder / "information.csv")
         return cls(folder)
 

@@ -17,6 +17,7 @@ from neyman.performance import pulls, resolution, response
 from neyman.performance.power import size_profile
 from neyman.performance.profiles import Column
 from neyman.report.plots import belts, coverage, summaries
+from neyman.samples import at_most
 
 if TYPE_CHECKING:
     from neyman.analysis import Analysis
@@ -64,7 +65,7 @@ def size_exhibits(analysis: Analysis, checks: list[Coverage]) -> Iterator[Exhibi
     if d > MAX_REGION_PARAMETERS:
         return
     # Regions cost far more with each dimension, so fewer are measured.
-    rows = np.arange(len(check.summary))[:: -(-len(check.summary) // {1: 2_000, 2: 300}.get(d, 40))]
+    rows = at_most({1: 2_000, 2: 300}.get(d, 40), len(check.summary))
     theta, conditions = np.split(check.theta.values[rows], [len(analysis.space)], axis=1)
     sizes = {}
     for level in [one.level for one in checks]:

@@ -18,8 +18,8 @@ from xml.etree.ElementTree import Element, tostring
 from matplotlib.figure import Figure
 
 from neyman import __version__
-from neyman.atomic import atomic, check_output
-from neyman.diagnostics import Coverage
+from neyman.atomic import atomic, check_output, make_folder
+from neyman.diagnostics import Coverage, overall_verdict
 from neyman.files.output import write_table
 from neyman.report import exhibits
 from neyman.report.exhibits import Exhibit
@@ -57,8 +57,6 @@ def write_report(analysis: Analysis, path: str | Path, figures: str | Path | Non
     target = check_output(path)
     gallery = _Gallery(figures)
     checks = [analysis.coverage(level) for level in analysis.levels]
-    verdicts = {check.verdict for check in checks}
-    state = "fail" if "fail" in verdicts else "pass" if "pass" in verdicts else "inconclusive"
     title = f"Confidence regions for {', '.join(analysis.belt.space.names)}"
     paragraph, references = methods(analysis, checks)
     sections = {
@@ -80,7 +78,7 @@ def write_report(analysis: Analysis, path: str | Path, figures: str | Path | Non
         _tag("style", _STYLE),
     ]
     body = [
-        _tag("h1", analysis.verdict(), {"class": state}),
+        _tag("h1", analysis.verdict(), {"class": overall_verdict(checks)}),
         _tag("p", f"{title}. Nothing is claimed outside {analysis.space}, or for data unlike the pairs."),
         *(_tag("section", [_tag("h2", name), *parts]) for name, parts in sections.items() if parts),
     ]
@@ -94,14 +92,7 @@ class _Gallery:
     """Numbers the figures, and saves them if there is a folder."""
 
     def __init__(self, folder: str | Path | None) -> None:
-        self.count, self.folder = 0, None if folder is None else Path(folder).expanduser()
-        if self.folder:
-            try:
-                self.folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise ValueError(
-                    f"Cannot keep figures in {folder} ({error.strerror}). Name a folder."
-                ) from error
+        self.count, self.folder = 0, None if folder is None else make_folder(folder)
 
     def show(self, items: Iterable[Exhibit]) -> list[Element]:
         drawn = [self._draw(item) for item in items]

@@ -2,11 +2,11 @@
 
 from neyman.simulation.chunks import Simulator
 from neyman.simulation.executors import Workers, map_ordered, open_executor
-from neyman.simulation.run import Pairs, simulate, simulate_at
+from neyman.simulation.run import Draws, simulate, simulate_at
 from neyman.simulation.store import Stored, open_store
 
 __all__ = [
-    "Pairs",
+    "Draws",
     "Simulator",
     "Stored",
     "Workers",

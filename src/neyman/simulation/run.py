@@ -34,7 +34,7 @@ HOPELESS = 500  # a run stops if this many rows fail before any succeeds
 MAX_LOADED = 2**30  # bytes of a store that `simulate` returns in memory
 
 
-class Pairs(tuple[Array, Any]):
+class Draws(tuple[Array, Any]):
     """``(theta, x)``. `failures` maps the index of each failed row to the reason."""
 
     failures: dict[int, str]
@@ -50,7 +50,7 @@ def simulate(
     executor: Any = None,
     store: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
-) -> Pairs:
+) -> Draws:
     """Draw `n` values of theta in `space`, and return ``(theta, simulator(theta, rng))``.
 
     The draws for a seed do not depend on the executor, and a larger `n` extends a smaller one. A row
@@ -90,7 +90,7 @@ def simulate(
         fits = max(on_disk, n * _dense_bytes(source.forms)) <= MAX_LOADED
 
     x = from_blocks(source.head(n), source.forms) if fits else Observations.of(source)[:n]
-    pairs = Pairs((theta[:n], x))
+    pairs = Draws((theta[:n], x))
     pairs.failures = {row: reason for row, reason in source.failures.items() if row < n}
     if pairs.failures:
         logging.getLogger("neyman").warning(

@@ -8,7 +8,7 @@ import numpy as np
 
 from neyman.data import SOLE, Array, Blocks
 from neyman.inputs import as_array, as_theta
-from neyman.models.base import Seen, evaluate_pairs
+from neyman.models.base import Seen, row_by_row
 from neyman.optimise import Batched
 from neyman.parallel import over_rows
 from neyman.schema import Schema
@@ -67,9 +67,9 @@ class Statistic:
             parts = as_array(theta, "theta").astype(float), summary
             depth = max(array.ndim for array in parts)
             return self.evaluate(*(array[(None,) * (depth - array.ndim)] for array in parts))
-        names = self.parameters or as_theta(theta)[1]
-        return evaluate_pairs(
-            self.summarise, self.paired, self.schema or Schema.guess(x, given), names, theta, x, given
+        schema, values = self.schema or Schema.guess(x, given), as_theta(theta, self.parameters)[0]
+        return row_by_row(
+            lambda at, blocks: self.paired(at, self.summarise(blocks)), schema, values, x, given
         )
 
     def __repr__(self) -> str:

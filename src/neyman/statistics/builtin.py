@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks
+from neyman.data import Array, Blocks, flattened
 from neyman.models.base import Model, RatioModel
 from neyman.models.foreign import tables_of
 from neyman.space import Space
@@ -116,10 +116,7 @@ class SampledDensity(Statistic):
         return np.hstack([table.values for table in tables_of(blocks, self.model).values()])
 
     def evaluate(self, theta: Array, summary: Array) -> Array:
-        lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
-        theta, x = (
-            np.broadcast_to(a, (*lead, a.shape[-1])).reshape(-1, a.shape[-1]) for a in (theta, summary)
-        )
+        lead, theta, x = flattened(theta, summary)
         return -2 * self.model.log_density(theta[:, None], x).reshape(lead) if len(x) else np.empty(lead)
 
     def draws(self, summary: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks
+from neyman.data import Array, Blocks, flattened
 from neyman.models.peaks import GaussianSum
 from neyman.optimise import search
 from neyman.space import Space
@@ -42,13 +42,10 @@ class Profiled(Statistic):
         joined = partial(_joined, positions=self.interest + others)
         if self.flat:
             return self.full.evaluate(joined(theta, (lower + upper) / 2), summary)
-        lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
-        theta, summary = (
-            np.broadcast_to(a, (*lead, a.shape[-1])).reshape(-1, 1, a.shape[-1]) for a in (theta, summary)
-        )
+        lead, theta, summary = flattened(theta, summary)
 
         def over_nuisances(rows: Array, points: Array) -> Array:
-            return self.full.evaluate(joined(theta[rows], points), summary[rows])
+            return self.full.evaluate(joined(theta[rows, None], points), summary[rows, None])
 
         return search(over_nuisances, len(theta), lower, upper)[1].reshape(lead)
 

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from neyman.belt.inversion.pieces import ZOOMS, Pieces, evaluate
 from neyman.data import Array
-from neyman.optimise import Batched, crossing
+from neyman.optimise import Batched, crossing, lattice
 from neyman.parallel import over_rows
 from neyman.space import Space
 
@@ -130,7 +130,7 @@ def _axes(d: int) -> tuple[int, ...]:
 
 def _scan(f: Batched, owner: Array, boxes: Array, count: int, shared: bool = False) -> Array:
     d = boxes.shape[2]
-    unit = np.indices([count] * d).reshape(d, -1).T / (count - 1)
+    unit = lattice(count, d) / (count - 1)
     boxes = boxes[:1] if shared else boxes
     return evaluate(f, owner, boxes[:, :1] * (1 - unit) + boxes[:, 1:] * unit).reshape(-1, *[count] * d)
 

@@ -56,11 +56,8 @@ def from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -
         )
         return np.sqrt((least + 1).clip(0))[:, None] - 1
 
-    bound, inner, f_inner = (
-        np.array([space.lower, space.upper])[side, axis],
-        centre[piece, axis],
-        depth[piece],
-    )
+    bound = np.array([space.lower, space.upper])[side, axis]
+    inner, f_inner = centre[piece, axis], depth[piece]
     outer, f_outer, open_ended = inner.copy(), f_inner.copy(), np.arange(len(piece))
     for stretch in 1.3 * 3.0 ** np.arange(12):
         w = open_ended
@@ -71,9 +68,8 @@ def from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -
         if not len(open_ended := w[(f_outer[w] <= 0) & (outer[w] != bound[w])]):
             break
     cut = np.flatnonzero(f_outer > 0)
-    outer[cut] = crossing(profile, cut, inner[cut, None], outer[cut, None], f_inner[cut], f_outer[cut], 4)[
-        :, 0
-    ]
+    brackets = inner[cut, None], outer[cut, None], f_inner[cut], f_outer[cut]
+    outer[cut] = crossing(profile, cut, *brackets, 4)[:, 0]
     lower, upper = outer.reshape(n, 2, d).swapaxes(0, 1)
 
     normal = ndtri(spread(2_049, d)[1:].clip(1e-9, 1 - 1e-9))
