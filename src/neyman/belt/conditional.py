@@ -19,7 +19,6 @@ from neyman.smoothing import Basis, Fit, Smoother
 # Normal scores at which the shape is watched: those that the usual levels depend on.
 UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
-TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 _SHAPES = 4
 _SURE = 0.05  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
 _MARGIN = 1.5

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from neyman.belt.conditional import TAIL_PAIRS, safety_margin
+from neyman.belt.conditional import safety_margin
 from neyman.belt.continuous import OneTail, TwoTails
 from neyman.data import Array
 from neyman.optimise import count_leading
@@ -26,8 +26,10 @@ from neyman.statistics import Statistic
 _RUNGS = 257  # quantiles kept at each node
 _WATCHED = np.array([0.55, 0.62, 0.68, 0.74, 0.8, 0.85, 0.9, 0.93, 0.96])  # levels at which the two compare
 _BLUR = 5e-4  # above the relative error of interpolating between nodes
+_BEYOND = 3  # neighbours past the last rung
 _LEAST_NEIGHBOURS, _MOST_NEIGHBOURS = 100, 20_000
-_ALARM, _NOISE = 6.0, 1.25  # misfits, where sampling alone gives about 1
+# Misfits, where sampling alone gives about 1: the alarms at any node and over all, and what earns no trust.
+_LOCAL_ALARM, _OVERALL_ALARM, _NOISE = 12.0, 2.2, 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,7 @@ def _below_ties(statistic: Array, span: Array) -> Array:
 
 def _level(height: Array, size: Array | float) -> Array:
     """From 0 to 1, the levels that `size` pairs resolve, in steps of equal sampling error."""
-    end = np.arcsin(np.sqrt(TAIL_PAIRS / np.maximum(size, 4 * TAIL_PAIRS)))
+    end = np.arcsin(np.sqrt(_BEYOND / np.maximum(size, 4 * _BEYOND)))
     return np.sin(end + height * (np.pi / 2 - 2 * end)) ** 2
 
 
@@ -87,7 +89,7 @@ def repaired(
 ) -> OneTail | TwoTails | Repaired:
     """`smooth` itself, unless the neighbours of some θ contradict it. θ is (n,), the only parameter."""
     windows = _Windows.of(statistic, axis, theta, summary, weights)
-    if windows is None or windows.against(smooth, np.arange(0, len(windows.nodes), 16))[0].max() < _ALARM:
+    if windows is None or not windows.contradict(smooth):
         return smooth
     misfit, sizes, quantiles = windows.against(smooth, np.arange(len(windows.nodes)))
     measured = np.convolve(sizes == 0, [1, 1, 1], "same") == 0
@@ -139,7 +141,7 @@ class _Windows(NamedTuple):
         offset = (self.places[rows] - self.centres[node]) / self.reach
         kernel, powers = self.weights[rows] * (1 - offset**2), np.array([offset**0, offset, offset**2])
         shares = kernel * (np.linalg.inv((powers * kernel) @ powers.T + 1e-6 * np.eye(3))[0] @ powers)
-        determined = abs(shares.sum() - 1) < 1e-3 and shares @ shares < 0.5 / TAIL_PAIRS
+        determined = abs(shares.sum() - 1) < 1e-3 and shares @ shares < 0.05
         return rows, shares, 1 / (shares @ shares) if determined else 0.0
 
     def measure(self, node: int) -> Array:
@@ -165,6 +167,13 @@ class _Windows(NamedTuple):
             size[:, 0],
             rungs,
         )
+
+    def contradict(self, smooth: OneTail | TwoTails) -> bool:
+        """The evidence must be strong: the neighbours are noisier than a fit that is right."""
+        some = np.arange(0, len(self.nodes), 16)
+        misfit = self.against(smooth, some)[0]
+        overall = np.average(misfit, weights=np.gradient(self.centres[some]))
+        return bool(misfit.max() > _LOCAL_ALARM or overall > _OVERALL_ALARM)
 
     def own_misfit(self, table: Repaired) -> Array:
         """At each node, that of the pairs around it when each is tested at its own θ."""

@@ -12,13 +12,14 @@ from scipy.ndimage import map_coordinates
 from scipy.special import ndtr, ndtri
 
 from neyman.belt.atoms import Atoms
-from neyman.belt.conditional import TAIL_PAIRS
 from neyman.belt.neighbours import Repaired
 from neyman.data import Array
 from neyman.optimise import Batched, lattice
 from neyman.parallel import over_rows
 from neyman.smoothing import Axis
 from neyman.statistics import Statistic
+
+TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 
 
 class Null(Protocol):
