@@ -91,7 +91,8 @@ def repaired(
     windows = _Windows.of(statistic, axis, theta, summary, weights)
     if windows is None or not windows.contradict(smooth):
         return smooth
-    misfit, sizes, quantiles = windows.against(smooth, np.arange(len(windows.nodes)))
+    errors, sizes, quantiles = windows.against(smooth, np.arange(len(windows.nodes)))
+    misfit = _misfit(errors, sizes)
     measured = np.convolve(sizes == 0, [1, 1, 1], "same") == 0
     table = Repaired(smooth, windows.nodes, quantiles, sizes.clip(1), measured.astype(float))
     # Where p(x|θ) changes within a window, the table is what is wrong, and each pair's own θ shows that.
@@ -158,22 +159,20 @@ class _Windows(NamedTuple):
         return np.hstack([size, watched, below[np.searchsorted(values, watched)], rungs])
 
     def against(self, smooth: OneTail | TwoTails, chosen: Array) -> tuple[Array, Array, Array]:
-        """The misfit of `smooth` at these nodes, and their sizes and rungs."""
+        """By how much `smooth` over-covers at these nodes and the watched levels; and the sizes and rungs."""
         table = over_rows(lambda rows: np.array([*map(self.measure, chosen[rows])]), len(chosen), 4_096)
         size, watched, found, rungs = np.split(table, 1 + len(_WATCHED) * np.arange(3), axis=1)
         score = smooth.at(np.repeat(self.nodes[chosen], len(_WATCHED))[:, None])
-        return (
-            _misfit(found - ndtr(score(watched.ravel())).reshape(found.shape), size[:, 0]),
-            size[:, 0],
-            rungs,
-        )
+        return found - ndtr(score(watched.ravel())).reshape(found.shape), size[:, 0], rungs
 
     def contradict(self, smooth: OneTail | TwoTails) -> bool:
-        """The evidence must be strong: the neighbours are noisier than a fit that is right."""
+        """The evidence must be strong, since the neighbours are noisier than a fit that is right, and
+        stronger still if the sets would shrink."""
         some = np.arange(0, len(self.nodes), 16)
-        misfit = self.against(smooth, some)[0]
-        overall = np.average(misfit, weights=np.gradient(self.centres[some]))
-        return bool(misfit.max() > _LOCAL_ALARM or overall > _OVERALL_ALARM)
+        errors, sizes, _ = self.against(smooth, some)
+        overall = np.average(_misfit(errors, sizes), weights=np.gradient(self.centres[some]))
+        local = _misfit(np.minimum(errors, 0.7 * errors), sizes).max()
+        return bool(local > _LOCAL_ALARM or overall > _OVERALL_ALARM)
 
     def own_misfit(self, table: Repaired) -> Array:
         """At each node, that of the pairs around it when each is tested at its own θ."""
