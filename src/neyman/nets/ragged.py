@@ -1,7 +1,8 @@
 """Ragged sets in fixed shapes, with no work spent on padding.
 
 The elements of a batch lie end to end, in tiles. There is room for more tiles than a batch needs, so one
-compiled shape serves, and empty tiles are skipped. A tile also fits the processor's cache.
+compiled shape serves, and empty tiles are skipped. A tile fits the processor's cache, and is large
+enough for two cores to share.
 """
 
 from __future__ import annotations
