@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import time
@@ -7,6 +8,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -276,6 +278,29 @@ def test_only_stores_of_this_version_are_used(tmp_path):
     manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(ValueError, match="format version 2"):
         open_store(tmp_path / "store")
+
+
+def every_form(theta, rng):
+    if (theta[:, 0] > 0.8).any():
+        raise ValueError("too large")
+    return {"table": pd.DataFrame(columns(theta)), "sets": sets(theta), "cells": FORMS["cells"](theta)}
+
+
+every_form.identity = "every form"
+
+
+def test_a_store_of_format_version_1_opens_whole_and_extends(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "store-1", tmp_path / "store")
+    stored, before = open_store(folder), contents(folder)
+    assert stored.space == SPACE and len(stored.theta) == 10
+    failed = stored.theta[:, 0] > 0.8
+    assert failed.any() and list(stored.failures) == np.flatnonzero(failed).tolist()
+    assert_same(stored.x[~failed], every_form(stored.theta[~failed], None))
+
+    extended, fresh = simulate(every_form, SPACE, 30, store=folder), simulate(every_form, SPACE, 30)
+    np.testing.assert_equal(extended[0], fresh[0])
+    assert_same(extended[1], fresh[1])
+    assert before.items() < contents(folder).items()
 
 
 SCRIPT = """
