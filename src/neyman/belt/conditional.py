@@ -21,6 +21,7 @@ UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
 _SHAPES = 4
 _SURE = 0.05  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
+_MOST_DOUBT = np.exp(-0.7)
 _MARGIN = 1.5
 
 
@@ -116,7 +117,7 @@ class Conditional:
 
 def safety_margin(error: Array) -> Array:
     """What to take off a normal score that has this standard error."""
-    return _MARGIN * (error.clip(max=0.5) - _SURE).clip(0)
+    return _MARGIN * (error.clip(max=_MOST_DOUBT) - _SURE).clip(0)
 
 
 def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: Array) -> list[Fit]:
