@@ -36,7 +36,7 @@ def test_an_ellipse_of_any_size_and_tilt(centre, power, ratio, angle):
     turn = np.array([[c, -s], [s, c]])
     pieces = pieces_of(lambda t: (((t - centre) @ turn / radii) ** 2).sum(axis=-1) - 1, 2)
     assert pieces.size == pytest.approx([np.pi * radii.prod()], rel=0.05)
-    np.testing.assert_allclose(pieces.upper[0] - centre, np.linalg.norm(turn * radii, axis=1), rtol=0.04)
+    np.testing.assert_allclose(pieces.upper[0] - centre, np.linalg.norm(turn * radii, axis=1), rtol=0.01)
 
 
 @pytest.mark.parametrize("d", [2, 3])
@@ -46,7 +46,7 @@ def test_a_needle_is_one_piece(d):
         np.linalg.qr(np.random.default_rng(0).normal(size=(d, d)))[0],
     )
     pieces = pieces_of(lambda t: (((t - 1.3) @ turn / radii) ** 2).sum(axis=-1) - 1, d, 13)
-    np.testing.assert_allclose(pieces.upper - 1.3, [np.linalg.norm(turn * radii, axis=1)], rtol=0.03)
+    np.testing.assert_allclose(pieces.upper - 1.3, [np.linalg.norm(turn * radii, axis=1)], rtol=0.01)
 
 
 def test_a_thin_ring_is_one_piece():
@@ -62,3 +62,16 @@ def test_separate_pieces_and_no_piece(d):
     pieces = pieces_of(two, d, 13)
     np.testing.assert_allclose(pieces.lower, np.outer([-3.5, 3.5], np.ones(d)), atol=0.02)
     assert len(pieces_of(lambda t: two(t) + 2, d, 13).owner) == 0
+
+
+@pytest.mark.parametrize("angle", [0.3, 0.8, 1.3, 2.5])
+def test_the_extent_reaches_the_tip_of_a_thin_horn(angle):
+    along, across = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+
+    def horned(t):  # a disc of radius 3, and a horn that tapers to a point at 8
+        u, v = t @ along, t @ across
+        return np.minimum((u * u + v * v) / 9, np.abs(v) / 0.6 + np.abs(u - 4) / 4) - 1
+
+    pieces = pieces_of(horned, 2)
+    np.testing.assert_allclose(pieces.upper.max(axis=0), np.maximum(8 * along, 3), atol=0.15)
+    np.testing.assert_allclose(pieces.lower.min(axis=0), np.minimum(8 * along, -3), atol=0.15)

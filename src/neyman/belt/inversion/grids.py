@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from neyman.belt.inversion.pieces import ZOOMS, Pieces, evaluate
+from neyman.belt.inversion.extents import Outline, directions, refined
+from neyman.belt.inversion.pieces import FEW_STEPS, ZOOMS, Pieces, evaluate
 from neyman.data import Array
-from neyman.optimise import Batched, crossing, lattice
+from neyman.optimise import Batched, lattice
 from neyman.parallel import over_rows
 from neyman.space import Space
 
@@ -36,20 +37,21 @@ def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> P
         )
 
         settled = ~np.isin(owner, restless) & hopeful.any(axis=_axes(d))
-        thin = settled & _is_thin(inside, possible) & (steps > 20)  # toys cannot afford a finer grid
+        thin = settled & _is_thin(inside, possible) & (steps > FEW_STEPS)
         plain = settled & ~thin
-        found.append(_measure(f, owner[plain], boxes[plain], values[plain], steps))
+        found.append(_measure(owner[plain], boxes[plain], values[plain]))
         for w in np.flatnonzero(thin):
             box, fine, resolved = _sharpened(
                 f, owner[w : w + 1], boxes[w], values[w : w + 1], possible[w : w + 1]
             )
             unresolved += [] if resolved else [owner[w]]
-            found.append(_measure(f, owner[w : w + 1], box, fine, steps))
+            found.append(_measure(owner[w : w + 1], box, fine))
         if not len(restless):
             break
         owner, boxes = leads[np.isin(leads, restless)], closer[np.isin(leads, restless)]
-    pieces = Pieces(*map(np.concatenate, zip(*found, strict=True)))
-    return Pieces(*(part[~np.isin(pieces.owner, [*unresolved, *restless])] for part in pieces))
+    outline = Outline(*map(np.concatenate, zip(*found, strict=True)))
+    kept = ~np.isin(outline.owner, [*unresolved, *restless])
+    return refined(f, Outline(*(part[kept] for part in outline)), space, steps)
 
 
 def _candidates(values: Array) -> tuple[Array, Array]:
@@ -175,11 +177,9 @@ def _merge(boxes: list[Array]) -> list[Array]:
     return merged
 
 
-def _measure(f: Batched, owner: Array, boxes: Array, values: Array, steps: int) -> Pieces:
-    """The pieces in each window: sizes from the part of each cell that is inside, and refined extents."""
+def _measure(owner: Array, boxes: Array, values: Array) -> Outline:
+    """The pieces in each window: sizes from the part of each cell that is inside, and the outermost nodes."""
     d, count = boxes.shape[2], np.array(values.shape[1:])
-    if not (values <= 0).any():
-        return Pieces(owner[:0], np.empty((0, d)), np.empty((0, d)), np.empty(0))
     cell = (boxes[:, 1] - boxes[:, 0]) / (count - 1)
     slope = np.sqrt(sum(g * g for g in np.gradient(values.clip(max=3), axis=_axes(d)))).clip(1e-12)
     share = (0.5 - values / slope).clip(0, 1)
@@ -188,21 +188,12 @@ def _measure(f: Batched, owner: Array, boxes: Array, values: Array, steps: int) 
         share.swapaxes(0, axis)[[0, -1]] /= 2
     index = np.argwhere(values <= 0)
     kept, first, piece = np.unique(labels[tuple(index.T)], return_index=True, return_inverse=True)
-    window, depth = index[first, 0], values[tuple(index.T)]
+    window, nodes, depth = index[first, 0], index[:, 1:], values[tuple(index.T)]
     size = np.bincount(labels.ravel(), share.ravel())[kept] * cell[window].prod(axis=1)
 
-    ends = np.empty((2, len(kept), d))
-    for side, sign in enumerate((-1, 1)):
-        for j in range(d):
-            reach = sign * index[:, 1 + j] - depth / (2 + 2 * np.abs(depth))  # deepest of the outermost
-            order = np.lexsort((reach, piece))
-            inner = index[order[np.cumsum(np.bincount(piece)) - 1]]
-            outer = inner + sign * np.eye(d + 1, dtype=int)[1 + j]
-            outer[:, 1:] = outer[:, 1:].clip(0, count - 1)
-            cut = (outer != inner).any(axis=1)
-            a, b = (boxes[window, 0] + node[:, 1:] * cell[window] for node in (inner, outer))
-            a = np.where(inner[:, 1:] == count - 1, boxes[window, 1], a)
-            known = values[tuple(inner[cut].T)], values[tuple(outer[cut].T)]
-            a[cut] = crossing(f, owner[window[cut]], a[cut], b[cut], *known, steps)
-            ends[side, :, j] = a[:, j]
-    return Pieces(owner[window], ends[0], ends[1], size)
+    last, tie = np.cumsum(np.bincount(piece)) - 1, depth / (2 + 2 * np.abs(depth))  # the deepest wins a tie
+    inner = np.stack([nodes[np.lexsort((nodes @ way - tie, piece))[last]] for way in directions(d)], axis=1)
+    ends = np.stack([inner, (inner + directions(d)).clip(0, count - 1)], axis=2)
+    w = window[:, None, None]
+    points = np.where(ends == count - 1, boxes[w, 1], boxes[w, 0] + ends * cell[w])
+    return Outline(owner[window], size, cell[window], points, values[w, *np.moveaxis(ends, -1, 0)])
