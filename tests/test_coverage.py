@@ -41,6 +41,12 @@ def test_the_band_holds_the_truth_everywhere_at_once():
     assert np.mean([b.upper - b.lower for b in bands]) < 0.1  # less than the dip itself
 
 
+def test_even_coverage_is_not_drawn_with_ripples():
+    grid = np.random.default_rng(0).random((500, 2))
+    errors = [check(lambda t: 0.9, seed=seed).at(grid).value - 0.9 for seed in range(100, 108)]
+    assert np.sqrt(np.mean(np.square(errors))) < 3 * np.sqrt(0.9 * 0.1 / 20_000)  # the error of their mean
+
+
 def test_the_table_holds_the_counts():
     table = ny.coverage({"mu": np.arange(1_000)}, np.arange(1_000) % 10 > 0).table
     assert table["count"].sum() == 1_000

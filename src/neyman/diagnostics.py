@@ -100,29 +100,31 @@ class Coverage(Result):
         return dict(zip(keys, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
     def at(self, theta: Any) -> Band:
-        basis, fit, reach = self._smooth
+        basis, best, wary, reach = self._smooth
         design = basis.design(as_theta(theta, self.names)[0])
-        value = self.mean + design @ fit.coefficients
-        half = reach * np.sqrt(((design @ fit.covariance) * design).sum(axis=1))
-        return Band(value.clip(0, 1), (value - half).clip(0, 1), (value + half).clip(0, 1))
+        value, middle = (self.mean + design @ fit.coefficients for fit in (best, wary))
+        half = reach * np.sqrt(((design @ wary.covariance) * design).sum(axis=1))
+        lower, upper = (middle - half).clip(0, 1), (middle + half).clip(0, 1)
+        return Band(value.clip(lower, upper), lower, upper)
 
     @cached_property
-    def _smooth(self) -> tuple[Basis, Fit, float]:
+    def _smooth(self) -> tuple[Basis, Fit, Fit, float]:
+        """The best fit drops the detail that these pairs do not show. The band's must still allow for it."""
         basis = Basis.around(self.theta)
         smoother, precision = Smoother(basis, self.theta), local_precision(self.theta, self.weights)
-        share, least = (
-            np.full(len(precision), self.mean),
-            max(min(self.level, 1 - self.level) / 2, 3 / len(precision)),
-        )
+        share, excess = np.full(len(precision), self.mean), self.covered - self.mean
+        least = max(min(self.level, 1 - self.level) / 2, 3 / len(precision))
         for _ in range(2):  # the noise depends on the coverage itself
-            noise = (share * (1 - share)).clip(least * (1 - least))
-            fit = smoother.fit(self.covered - self.mean, precision / noise, floor=(0.2 * least) ** 2)
-            share = self.mean + smoother.values(fit.coefficients)
-        bend, axes = np.linalg.eigh(fit.covariance)
+            weights = precision / (share * (1 - share)).clip(least * (1 - least))
+            gram = smoother.gram(weights)
+            best = smoother.fit(excess, weights, gram, floor=(0.01 * least) ** 2)
+            share = self.mean + smoother.values(best.coefficients)
+        wary = smoother.fit(excess, weights, gram, floor=(0.2 * least) ** 2)
+        bend, axes = np.linalg.eigh(wary.covariance)
         factor = smoother.design[at_most(1_000, len(share))] @ (axes * np.sqrt(bend.clip(0)))
         curves = factor @ np.random.default_rng(0).normal(size=(len(bend), 400))
         largest = np.abs(curves / np.linalg.norm(factor, axis=1)[:, None]).max(axis=0)
-        return basis, fit, float(np.quantile(largest, _BAND))
+        return basis, best, wary, float(np.quantile(largest, _BAND))
 
     def heading(self) -> str:
         meaning = {
