@@ -11,8 +11,6 @@ from scipy import stats
 
 from neyman import problems
 
-RNG = np.random.default_rng(2027)
-
 
 def voltmeter():
     theta, x = problems.voltmeter().sample(100_000, 2027)
@@ -31,7 +29,8 @@ def waldo(problem, prior, points, toys, observed):
     data = dict(zip(("theta", "x"), problem.sample(20_000, 1, prior), strict=True))
     data["theta2"], data["x2"] = problem.sample(20_000, 2)
     data["theta3"] = np.repeat(points, toys, axis=0).astype(float)
-    data |= {"x3": problem(data["theta3"], RNG), "observed": problem.sample(observed, 3)[1]}
+    data["x3"] = problem(data["theta3"], np.random.default_rng(2027))
+    data["observed"] = problem.sample(observed, 3)[1]
 
     def judge(result):
         if "precision" in result:
@@ -51,11 +50,25 @@ def plane():
     return waldo(problems.gaussian_mixture(), None, np.array(points), 1_000, 1_000)
 
 
-def check():
-    theta = RNG.random((20_000, 2))
-    truth = 0.9 - 0.08 * np.exp(-((theta - 0.3) ** 2).sum(axis=1) / 0.03)
-    data = {"theta": theta, "covered": RNG.random(len(theta)) < truth}
-    return data, lambda result: f"rms error {np.sqrt(np.mean((result['estimate'] - truth) ** 2)):.4f}"
+def check(draws=4):
+    rng = np.random.default_rng(2027)
+    shapes = {
+        "flat": lambda a, b: np.full_like(a, 0.9),
+        "slope": lambda a, b: 0.85 + 0.1 * a,
+        "dip": lambda a, b: 0.9 - 0.08 * np.exp(-((a - 0.3) ** 2 + (b - 0.3) ** 2) / 0.03),
+        "hole": lambda a, b: 0.9 - 0.3 * np.exp(-((a - 0.7) ** 2 + (b - 0.7) ** 2) / 0.01),
+        "corner": lambda a, b: 0.92 - 0.3 * (a * b) ** 4,
+    }
+    theta = rng.random((draws, len(shapes), 20_000, 2))
+    truth = np.array([[f(*t.T) for f, t in zip(shapes.values(), draw, strict=True)] for draw in theta])
+    covered = rng.random(truth.shape) < truth
+
+    def judge(result):
+        errors = np.sqrt(np.mean((result["estimate"].reshape(truth.shape) - truth) ** 2, axis=(0, 2)))
+        each = ", ".join(f"{name} {error:.4f}" for name, error in zip(shapes, errors, strict=True))
+        return f"{draws * len(shapes)} samples, rms error {np.sqrt(np.mean(errors**2)):.4f}: {each}"
+
+    return {"theta": theta.reshape(-1, 20_000, 2), "covered": covered.reshape(-1, 20_000)}, judge
 
 
 TASKS = {  # data, peers, and which clock counts

@@ -88,7 +88,8 @@ def regions_2d(data):
 
 def check(data):
     with timed():
-        estimate = estimate_coverage_proba(data["covered"].astype(int), data["theta"], "splines", {}, 2)[2]
+        samples = zip(data["covered"].astype(int), data["theta"], strict=True)
+        estimate = [estimate_coverage_proba(c, t, "splines", {}, 2)[2] for c, t in samples]
     return {"estimate": np.ravel(estimate)}
 
 

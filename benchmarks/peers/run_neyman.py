@@ -64,7 +64,7 @@ def regions_2d(data):
 
 def check(data):
     with timed():
-        estimate = coverage(data["theta"], data["covered"]).at(data["theta"]).value
+        estimate = [coverage(t, c).at(t).value for t, c in zip(data["theta"], data["covered"], strict=True)]
     return {"estimate": estimate}
 
 
