@@ -280,6 +280,23 @@ def test_only_stores_of_this_version_are_used(tmp_path):
         open_store(tmp_path / "store")
 
 
+NESTED = """
+import multiprocessing
+import neyman as ny
+def double(theta, rng): return 2 * theta
+def job():
+    theta, x = ny.simulate(double, ny.Space(mu=(0, 1)), 4, executor=1)
+    print((x == 2 * theta).all())
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=job).start()
+"""
+
+
+def test_a_scripts_simulator_reaches_the_workers_from_a_spawned_process(tmp_path):
+    (tmp_path / "job.py").write_text(NESTED)
+    assert subprocess.check_output([sys.executable, tmp_path / "job.py"], text=True) == "True\n"
+
+
 def every_form(theta, rng):
     if (theta[:, 0] > 0.8).any():
         raise ValueError("too large")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -96,6 +97,8 @@ class _Portable:
 
     @cached_property
     def pickled(self) -> bytes:
+        if (script := sys.modules["__main__"]).__name__ == "__mp_main__":  # as multiprocessing renames it
+            cloudpickle.register_pickle_by_value(script)
         return cloudpickle.dumps(self.function)
 
     def __reduce__(self) -> tuple[Any, ...]:
