@@ -1,6 +1,8 @@
 """The time and peak memory of `fit` from a store that it never loads whole.
 
-python benchmarks/streaming.py [table] [sets] [cells]
+python benchmarks/streaming.py [table] [sets] [cells] [large]
+
+`large` writes 26 GiB, and runs only when it is named.
 """
 
 import multiprocessing
@@ -34,6 +36,7 @@ STUDIES = {
     "table": (table, UNIT, 1_000_000),
     "sets": (sets, UNIT, 1_200_000),
     "cells": (muons.stand_in, muons.SPACE, 500_000),
+    "large": (table, UNIT, 7_000_000),
 }
 
 
@@ -51,7 +54,7 @@ def study(name, folder):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or STUDIES:
+    for name in sys.argv[1:] or ["table", "sets", "cells"]:
         with (
             tempfile.TemporaryDirectory() as folder,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
