@@ -25,7 +25,8 @@ def invert(
 ) -> Pieces:
     """`nodes` (m, d) holds the first scan's values along each axis; `steps` limits refinement of an end.
 
-    Without `smooth`, dips are taken for noise, and only followed for a row that has nothing inside.
+    Without `smooth`, dips are taken for noise, and only followed for a row that has nothing inside. Nor
+    are thin parts traced between a grid's nodes, which toys could not afford.
     """
     d = len(space)
 
@@ -37,7 +38,7 @@ def invert(
         if d == 1:
             pieces = on_line(distance, rows, nodes[:, 0], steps, smooth)
         elif d <= 3:
-            pieces = on_grids(distance, rows, space, len(nodes), steps)
+            pieces = on_grids(distance, rows, space, len(nodes), steps, smooth)
             if smooth and len(missed := np.setdiff1d(rows, pieces.owner)):  # a needle can elude every grid
                 found = zip(pieces, from_minima(excess, distance, missed, space), strict=True)
                 pieces = Pieces(*map(np.concatenate, found))

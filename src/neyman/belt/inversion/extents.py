@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neyman.belt.inversion.pieces import FEW_STEPS, Pieces, evaluate
+from neyman.belt.inversion.pieces import Pieces, evaluate
 from neyman.data import Array
 from neyman.optimise import Batched, crossing, lattice
 from neyman.space import Space
@@ -30,13 +30,13 @@ def directions(d: int) -> Array:
     return np.vstack([-np.eye(d, dtype=int), np.eye(d, dtype=int)])
 
 
-def refined(f: Batched, outline: Outline, space: Space, steps: int) -> Pieces:
+def refined(f: Batched, outline: Outline, space: Space, steps: int, smooth: bool) -> Pieces:
     d = len(space)
     owner, (inner, outer) = np.repeat(outline.owner, 2 * d), outline.points.reshape(-1, 2, d).swapaxes(0, 1)
     tips, cut = inner.copy(), (inner != outer).any(axis=1)
     f_inner, f_outer = outline.values.reshape(-1, 2)[cut].T
     tips[cut] = crossing(f, owner[cut], inner[cut], outer[cut], f_inner, f_outer, steps)
-    if steps > FEW_STEPS:
+    if smooth:
         tips = _followed(f, owner, tips, np.repeat(outline.cell, 2 * d, axis=0), space)
     tips = tips.reshape(-1, 2 * d, d)
     return Pieces(outline.owner, tips.min(axis=1), tips.max(axis=1), outline.size)

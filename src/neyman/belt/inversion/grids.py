@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from neyman.belt.inversion.extents import Outline, directions, refined
-from neyman.belt.inversion.pieces import FEW_STEPS, ZOOMS, Pieces, evaluate
+from neyman.belt.inversion.pieces import ZOOMS, Pieces, evaluate
 from neyman.data import Array
 from neyman.optimise import Batched, lattice
 from neyman.parallel import over_rows
@@ -15,7 +15,7 @@ from neyman.space import Space
 _MOST_NODES = 1_000_000  # in one window
 
 
-def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> Pieces:
+def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int, smooth: bool) -> Pieces:
     """Shrink windows around whatever may be inside until it fills them, and measure it there.
 
     A row that cannot be resolved gets no pieces.
@@ -37,7 +37,7 @@ def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> P
         )
 
         settled = ~np.isin(owner, restless) & hopeful.any(axis=_axes(d))
-        thin = settled & _is_thin(inside, possible) & (steps > FEW_STEPS)
+        thin = settled & _is_thin(inside, possible) & smooth
         plain = settled & ~thin
         found.append(_measure(owner[plain], boxes[plain], values[plain]))
         for w in np.flatnonzero(thin):
@@ -51,7 +51,7 @@ def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int) -> P
         owner, boxes = leads[np.isin(leads, restless)], closer[np.isin(leads, restless)]
     outline = Outline(*map(np.concatenate, zip(*found, strict=True)))
     kept = ~np.isin(outline.owner, [*unresolved, *restless])
-    return refined(f, Outline(*(part[kept] for part in outline)), space, steps)
+    return refined(f, Outline(*(part[kept] for part in outline)), space, steps, smooth)
 
 
 def _candidates(values: Array) -> tuple[Array, Array]:

@@ -9,7 +9,6 @@ from neyman.optimise import Batched
 from neyman.parallel import over_rows
 
 ZOOMS = 12  # how often a find may be looked at more closely
-FEW_STEPS = 20  # as for toys, which cannot afford to look between the nodes of a grid
 
 
 class Pieces(NamedTuple):
