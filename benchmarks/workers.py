@@ -8,8 +8,8 @@ import time
 
 from distributed import Client
 
+from neyman.data.space import Space
 from neyman.simulation import open_executor, simulate
-from neyman.space import Space
 
 SPACE = Space(mu=(0, 1))
 

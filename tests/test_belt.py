@@ -11,8 +11,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import neyman as ny
 from neyman import problems
+from neyman.numerics.samples import at_most
 from neyman.problems import brute_force
-from neyman.samples import at_most
 
 LEVELS = np.array([0.68, 0.9, 0.95])
 

@@ -12,14 +12,14 @@ from distributed import Client, LocalCluster
 from helpers import distance
 
 import neyman as ny
+from neyman.data.space import Space
 from neyman.simulation import open_store, simulate
-from neyman.space import Space
 
 SPACE = Space(mu=(0, 1))
 SCRIPT = """
 import os, sys, time
 from neyman.simulation import simulate
-from neyman.space import Space
+from neyman.data.space import Space
 
 def slow(theta, rng):
     time.sleep(float(os.environ.get("SECONDS_A_ROW", 0)) * len(theta))

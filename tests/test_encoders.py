@@ -8,11 +8,11 @@ import pytest
 
 import neyman as ny
 from neyman.data import Cells, Observations, Sets, Table, join, offsets_of
+from neyman.data.schema import Schema
 from neyman.files.archive import save
 from neyman.models import neural
 from neyman.nets import batches, ragged, training
 from neyman.nets.encoders import build_encoders
-from neyman.schema import Schema
 
 NAMES = ("pt", "y", "phi", "pid")
 NOISE = 0.05

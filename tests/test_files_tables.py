@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 import uproot
 from astropy.table import MaskedColumn, Table
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from neyman.files import binary, delimited
 from neyman.files.reader import read_rows

@@ -8,7 +8,7 @@ from helpers import across, allowance, distance, voltmeter_analysis
 import neyman as ny
 from neyman import problems
 from neyman.nets import batches
-from neyman.parallel import in_background, stop_point
+from neyman.numerics.threads import in_background, stop_point
 from neyman.problems import brute_force
 
 LEVELS = np.array([0.68, 0.9, 0.95])

@@ -25,7 +25,7 @@ def assert_measures(found, truth, shortfall=0.0):
 @pytest.fixture
 def closed_forms(monkeypatch):
     """No network is trained: on Gaussian pairs it would only lose, slowly."""
-    monkeypatch.setattr("neyman.information.choice.network", lambda *fold, **_: gaussian(*fold))
+    monkeypatch.setattr("neyman.information.contest.network", lambda *fold, **_: gaussian(*fold))
 
 
 def test_the_error_matches_the_scatter(closed_forms):

@@ -17,19 +17,22 @@ LAYERS = [
     "__main__",
     "cli",
     "problems",
-    "analysis",
-    "report files",
-    "performance",
-    "belt diagnostics information",
-    "statistics simulation",
-    "models",
-    "nets",
+    "report",
+    "analysis fitting",
+    "files",
+    "checks",
+    "belt",
+    "null",
+    "statistics simulation information",
+    "models nets",
+    "data",
+    "numerics",
 ]
 PUBLIC = """
     Analysis Belt CellNetwork Cells EnergyFlow GaussianAnsatz IndependentEvents MixturePosterior
     ParticleFlow RatioClassifier Regions Regression SampledPosterior SeedEnsemble Sets Space bayes_factor
     calibrate coverage credible_regions expected_size fit gaussian_fit information_gain likelihood_ratio
-    likelihood_scan load mutual_information open_store posterior_density power prediction_sets pulls
+    likelihood_scan load mutual_information open_store posterior_density power prediction_sets problems pulls
     pvalue_curve read_mod read_nanoaod read_table resolution response save show_progress simulate toys
     waldo write_correctionlib
 """
@@ -39,7 +42,7 @@ def test_the_public_names_are_pinned_and_documented():
     assert ny.__all__ == PUBLIC.split()
     reference = (ROOT / "docs/api.md").read_text()
     assert [
-        name for name in ny.__all__ if not callable(getattr(ny, name)) or f"`{name}" not in reference
+        name for name in ny.__all__ if not getattr(ny, name) or not re.search(rf"[`.]{name}\b", reference)
     ] == []
 
 

@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 import neyman as ny
-from neyman.models.base import Model, RatioModel
-from neyman.results import Estimate
+from neyman.data.results import Estimate
+from neyman.models.model import Model, RatioModel
 
 
 def estimate_of(names, value, error):

@@ -8,8 +8,8 @@ from test_performance import exact
 
 import neyman as ny
 from neyman.belt.limits import Limits, Significance
+from neyman.data.results import Estimate, Information, Result
 from neyman.nets.training import History
-from neyman.results import Estimate, Information, Result
 
 TEX = "$x_{$"
 FLAGS = np.zeros((4, 3), dtype=bool)

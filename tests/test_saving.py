@@ -12,8 +12,7 @@ import safetensors
 import safetensors.numpy
 import skops.io
 from helpers import distance, voltmeter_analysis
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from sklearn.preprocessing import FunctionTransformer
 
 import neyman as ny

@@ -19,10 +19,10 @@ import pytest
 from scipy import stats
 
 from neyman.data import Cells, Observations, Sets, offsets_of
-from neyman.inputs import as_observations
+from neyman.data.inputs import as_observations
+from neyman.data.space import Space
 from neyman.simulation import map_ordered, open_executor, open_store, run, simulate, simulate_at
 from neyman.simulation.identity import identify
-from neyman.space import Space
 
 SPACE = Space(mu=(0, 1), b=(1, 2))
 

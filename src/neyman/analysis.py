@@ -12,30 +12,26 @@ from typing import Any
 import numpy as np
 
 from neyman.belt.belt import SLACK, Belt
-from neyman.belt.calibration import BOUNDS_SHARE, belt_from, check_simulated, extended, parameters_taken
-from neyman.belt.check import Check, run_check
+from neyman.belt.calibrate import BOUNDS_SHARE, belt_from, check_simulated, extended, parameters_taken
 from neyman.belt.choice import default_belt, statistic_maker
-from neyman.belt.design import on_bounds
+from neyman.belt.further_draws import on_bounds
 from neyman.belt.limits import Limits, Significance
-from neyman.belt.null import accepted
 from neyman.belt.regions import Regions
-from neyman.belt.toys import ToyBelt, toys
-from neyman.data import Array
-from neyman.diagnostics import Coverage, coverage, overall_verdict
+from neyman.checks.coverage import Coverage, coverage, overall_verdict
+from neyman.checks.held_out import Check, run_check
+from neyman.data.inputs import check_level
+from neyman.data.pairs import Dropped, Pairs, as_pairs
+from neyman.data.results import Estimate, Information, draw
+from neyman.data.space import Space
 from neyman.files.archive import save
-from neyman.inputs import check_level
-from neyman.models.base import Model, RatioModel
 from neyman.models.choice import best_ansatz
 from neyman.models.events import IndependentEvents, Repeated
-from neyman.pairs import Dropped, Pairs, as_pairs
-from neyman.results import Estimate, Information, draw
+from neyman.models.model import Model, RatioModel
+from neyman.null.learned import accepted
+from neyman.null.toys import ToyBelt, toys
+from neyman.numerics import Array
 from neyman.simulation import Simulator, open_executor, simulate
-from neyman.space import Space
-from neyman.statistics import (
-    Statistic,
-    as_statistic,
-    likelihood_ratio,
-)
+from neyman.statistics import Statistic, as_statistic, likelihood_ratio
 
 LEAST_PAIRS = 400
 MOST_PROFILED = 10

@@ -9,27 +9,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neyman.belt.edges import Edges
 from neyman.belt.inversion import Pieces, invert
-from neyman.belt.learning import learn_null
 from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
-from neyman.belt.null import Null, accepted
 from neyman.belt.regions import Regions
-from neyman.belt.sample import Calibration
 from neyman.belt.scan import first_scan
-from neyman.data import Array, Blocks, Sets, distinct_rows, offsets_of
-from neyman.inputs import as_table, as_theta, check_level
-from neyman.models.base import row_by_row
-from neyman.optimise import spread
-from neyman.pairs import Conditions, Dropped, condition_values
-from neyman.progress import progress
-from neyman.results import draw, in_place
-from neyman.samples import effective_size
-from neyman.schema import Schema
+from neyman.data import Blocks, Sets, offsets_of
+from neyman.data.inputs import as_table, as_theta, check_level
+from neyman.data.pairs import Conditions, Dropped, condition_values
+from neyman.data.results import draw
+from neyman.data.schema import Schema
+from neyman.data.space import Space
+from neyman.data.support import Support
+from neyman.models.model import row_by_row
+from neyman.null.calibration import Calibration
+from neyman.null.edges import Edges
+from neyman.null.learned import Null, accepted
+from neyman.null.learning import learn_null
+from neyman.numerics import Array
+from neyman.numerics.arrays import distinct_rows, in_place
+from neyman.numerics.optimise import spread
+from neyman.numerics.progress import progress
+from neyman.numerics.samples import effective_size
 from neyman.simulation import map_ordered
-from neyman.space import Space
 from neyman.statistics import Statistic
-from neyman.support import Support
 
 MAX_REGION_PARAMETERS = 10
 SLACK = 0.002  # a θ this near the space is on its bound, since a space taken from pairs falls just short

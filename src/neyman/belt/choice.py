@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from neyman.belt.belt import Belt
-from neyman.models.base import RatioModel
-from neyman.samples import at_most
+from neyman.models.model import RatioModel
+from neyman.numerics.samples import at_most
 from neyman.statistics import Statistic, bayes_factor, likelihood_ratio, posterior_density, waldo
 
 _STATISTICS: dict[str, Callable[..., Statistic]] = {

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from neyman.belt.edges import Edges
-from neyman.data import Array, Blocks, distinct_rows
-from neyman.optimise import search
-from neyman.results import Result, flag_text, in_place
+from neyman.data import Blocks
+from neyman.data.results import Result, flag_text
+from neyman.null.edges import Edges
+from neyman.numerics import Array
+from neyman.numerics.arrays import distinct_rows, in_place
+from neyman.numerics.optimise import search
 from neyman.statistics import Statistic
 
 BAND = (-2, -1, 0, 1, 2)

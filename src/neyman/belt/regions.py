@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from neyman.belt.inversion import Pieces
-from neyman.data import Array
-from neyman.results import Result, flag_text
-from neyman.space import Space
+from neyman.data.results import Result, flag_text
+from neyman.data.space import Space
+from neyman.numerics import Array
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ import numpy as np
 from scipy.special import chdtrc, chdtri, ndtr
 
 from neyman.belt.belt import Belt
-from neyman.data import Array, Blocks
-from neyman.optimise import Batched
-from neyman.pairs import Dropped
-from neyman.parallel import over_rows
-from neyman.space import Space
+from neyman.data import Blocks
+from neyman.data.pairs import Dropped
+from neyman.data.space import Space
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched
+from neyman.numerics.threads import over_rows
 from neyman.statistics import Statistic, posterior_density, waldo
 
 _MASSES = np.concatenate([[1e-3], ndtr(np.linspace(-2, 3.3, 54))])

@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from neyman.belt.inversion import invert
-from neyman.belt.null import LearnedNull, Null
-from neyman.belt.sample import Calibration
-from neyman.data import Array
-from neyman.samples import at_most
-from neyman.space import Space
+from neyman.data.space import Space
+from neyman.null.calibration import Calibration
+from neyman.null.learned import LearnedNull, Null
+from neyman.numerics import Array
+from neyman.numerics.samples import at_most
 
 _COUNTS = {1: [25, 97, 385, 1_537], 2: [25, 49, 97, 193], 3: [13, 25, 49]}  # along each axis
 _TRIALS = {1: 200, 2: 40, 3: 8}  # regions on which two counts are compared

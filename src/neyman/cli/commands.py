@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 import neyman as ny
-from neyman.atomic import check_output
 from neyman.cli import options as o
 from neyman.cli.options import split
+from neyman.data.atomic import check_output
 
 app = Typer(
     help="Estimates, and confidence sets that cover at every parameter value, from simulations.",
@@ -67,7 +67,7 @@ def fit(
     reading: dict[str, Any],
 ) -> None:
     """Train, calibrate and check on simulated pairs, and save the result."""
-    from neyman.cli.tables import read_simulations, space_of
+    from neyman.cli.columns import read_simulations, space_of
 
     _check_outputs([output, report], sims)
     columns = list(dict.fromkeys(split(features) + split(given))) if features else None
@@ -118,9 +118,9 @@ def infer(
     reading: dict[str, Any],
 ) -> None:
     """Write an estimate and a confidence interval for each observation, in order."""
-    from neyman.cli.tables import inferred, observed_rows
+    from neyman.cli.columns import inferred, observed_rows
     from neyman.files.output import write_table
-    from neyman.progress import progress
+    from neyman.numerics.progress import progress
     from neyman.simulation import map_ordered
 
     _check_outputs([output], [*observed, str(model)])
@@ -151,7 +151,7 @@ def check(
     reading: dict[str, Any],
 ) -> None:
     """Check the coverage on simulated pairs. Exits with 1 on under-coverage."""
-    from neyman.cli.tables import features_and_options, is_store, read_simulations
+    from neyman.cli.columns import features_and_options, is_store, read_simulations
 
     _check_outputs([report], [*(sims or ()), str(model)])
     analysis = _load_analysis(model)
@@ -190,8 +190,8 @@ def information(
     reading: dict[str, Any],
 ) -> None:
     """Print the mutual information between the parameters and the features."""
-    from neyman.cli.tables import read_simulations
-    from neyman.inputs import as_theta
+    from neyman.cli.columns import read_simulations
+    from neyman.data.inputs import as_theta
 
     def read(columns: str | None, ignored: list[str]) -> Any:
         return read_simulations(sims, split(parameters), split(columns) or None, ignored, weights, reading)

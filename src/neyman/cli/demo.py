@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import neyman as ny
-from neyman.atomic import atomic
+from neyman.data.atomic import atomic
 
 _SHOWN = 30
 

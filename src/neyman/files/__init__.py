@@ -1,0 +1,1 @@
+"""Tables and physics formats, and saved models."""

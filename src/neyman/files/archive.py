@@ -21,15 +21,15 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from neyman.atomic import atomic
-from neyman.data import Array
+from neyman.data.atomic import atomic
+from neyman.data.space import Space
 from neyman.files.estimators import estimator_from_bytes, estimator_to_bytes
-from neyman.models.base import Model
-from neyman.space import Space
+from neyman.models.model import Model
+from neyman.numerics import Array
 
 VERSION = 1
-_PACKAGES = ("belt", "models", "nets", "statistics")
-_MODULES = ("analysis", "data", "pairs", "results", "scaling", "schema", "smoothing", "space", "support")
+_PACKAGES = ("belt", "checks", "data", "models", "nets", "null", "numerics", "statistics")
+_MODULES = ("analysis",)
 _FITTED_HERE = ("estimators", "odds")  # fields that hold copies which the user does not have
 _LIBRARIES = ("neyman", "jax", "numpy", "scipy", "scikit-learn")
 
@@ -45,7 +45,7 @@ def stored_classes() -> dict[str, type]:
         kind.__name__: kind
         for name in names
         for kind in vars(import_module(name)).values()
-        if isinstance(kind, type) and kind.__module__ == name and name != "neyman.belt.toys"
+        if isinstance(kind, type) and kind.__module__ == name and name != "neyman.null.toys"
         if dataclasses.is_dataclass(kind) or issubclass(kind, Model | Space)
     }
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from neyman.atomic import atomic
-from neyman.data import Array, Table, find_columns
+from neyman.data import Table, find_columns
+from neyman.data.atomic import atomic
+from neyman.numerics import Array
 
 _PT_BINS = 200
 _OTHER_BINS = 1_000  # over all other columns together

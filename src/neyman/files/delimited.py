@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from neyman.data import Array
 from neyman.files.header import Lines, find_header
 from neyman.files.sources import Choose, Layout, Raw, pick
+from neyman.numerics import Array
 
 BLOCK = 1 << 22  # characters parsed at a time
 _HEAD = 50  # lines, comments apart, that show a file's layout

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from neyman.data import Array, Sets, offsets_of
+from neyman.data import Sets, offsets_of
 from neyman.files.rows import Rows
 from neyman.files.sources import Paths, expand, listed, reading
+from neyman.numerics import Array
 
 PARTICLE_COLUMNS = ("pt", "y", "phi", "pid")
 _TRUTH = r"(?i)^(gen|hard_|lhe|pileup_|weight$)|flavour|genjet|n[bc]hadrons"

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neyman.data import Array, Cells, join, offsets_of
+from neyman.data import Cells, join, offsets_of
+from neyman.numerics import Array
 
 GRID = (50, 32, 32)  # layers in z, cells in y, cells in x
 

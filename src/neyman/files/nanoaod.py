@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neyman.data import Array, Sets, find_columns, offsets_of
+from neyman.data import Sets, find_columns, offsets_of
 from neyman.files.binary import branch, flat_branches, open_root, slices, trees
 from neyman.files.jets import JetFormat, jet_chunks, no_particles, no_truth
 from neyman.files.rows import Rows, gather
 from neyman.files.sources import Paths
+from neyman.numerics import Array
 
 EVENTS = 1 << 12  # read at a time
 _RENAMED = {"jet_eta": "Jet_eta", "jet_phi": "Jet_phi", "corrected_pt": "Jet_pt", "quality": "Jet_jetId"}

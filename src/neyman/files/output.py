@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from neyman.atomic import atomic
 from neyman.data import offsets_of
+from neyman.data.atomic import atomic
 from neyman.files.sources import Paths, expand
 
 

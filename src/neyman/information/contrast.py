@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neyman.data import Array
-from neyman.samples import mean_and_error
+from neyman.numerics import Array
+from neyman.numerics.samples import mean_and_error
 
 Scores = Callable[[Array], Array]  # for some held-out rows, the table [i, j] of T(θⱼ, xᵢ)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln, ndtr, stdtrit
 
-from neyman.data import Array
 from neyman.information.contrast import Scores
-from neyman.information.sample import Sample
-from neyman.samples import effective_size
+from neyman.information.ranked import Sample
+from neyman.numerics import Array
+from neyman.numerics.samples import effective_size
 
 _MOST_COLUMNS = 512
 _FREEDOMS = (24.0, 12, 8, 5.5, 4, 3, 2, 1.4, 1, 0.7)

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from neyman.data import Array, Table
+from neyman.data import Table
 from neyman.information.contrast import Terms
 from neyman.information.copula import Canonical
-from neyman.information.sample import Sample, is_continuous
+from neyman.information.ranked import Sample, is_continuous
 from neyman.models.mixture import MixturePosterior
+from neyman.numerics import Array
 
 LogRatio = Callable[[Sample, Sample], Array]  # log q(θ|x) over the normal density of θ, on held-out rows
 

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks, Observations, Table, join
-from neyman.information.choice import choose
-from neyman.information.sample import FOLDS, Column, Sample, columns_of, normal_scores
-from neyman.inputs import as_observations, as_table, check_lengths
-from neyman.pairs import Dropped, Pairs, as_pairs
-from neyman.results import Information
-from neyman.samples import effective_size, mean_and_error
-from neyman.schema import Part
+from neyman.data import Blocks, Observations, Table, join
+from neyman.data.inputs import as_observations, as_table, check_lengths
+from neyman.data.pairs import Dropped, Pairs, as_pairs
+from neyman.data.results import Information
+from neyman.data.schema import Part
+from neyman.information.contest import choose
+from neyman.information.ranked import FOLDS, Column, Sample, columns_of, normal_scores
+from neyman.numerics import Array
+from neyman.numerics.samples import effective_size, mean_and_error
 
 _NATS_IN = {"nats": 1.0, "bits": float(np.log(2))}
 _LEAST_PAIRS, _MOST_PAIRS = 100, 250_000

@@ -17,16 +17,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from neyman.data import Array
+from neyman.data.schema import Schema
 from neyman.information.contrast import Scores
 from neyman.information.copula import Canonical
-from neyman.information.sample import Sample
+from neyman.information.ranked import Sample
 from neyman.nets.batches import BATCH
 from neyman.nets.encoders import Reader, Trunk, build_encoders
 from neyman.nets.groups import Groups
 from neyman.nets.layers import MLP, Dense, constant, logsumexp
 from neyman.nets.training import Plan, compiled, full_precision, train
-from neyman.schema import Schema
+from neyman.numerics import Array
 
 _GROUP = 32
 _WIDTH, _AXES, _COMPONENTS = 48, 8, 2

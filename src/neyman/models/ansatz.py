@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array
+from neyman.data.pairs import Pairs
 from neyman.models.neural import default_hidden, train_network
 from neyman.models.peaks import GaussianSum
 from neyman.nets.critic import Critic, Objective
@@ -14,7 +14,7 @@ from neyman.nets.encoders import Trunk
 from neyman.nets.heads import GaussianHead, TalkHead
 from neyman.nets.layers import MLP
 from neyman.nets.training import Diverged
-from neyman.pairs import Pairs
+from neyman.numerics import Array
 
 _LOSSES = ("dv", "nwj", "nwj-regularised")
 _TALK_HIDDEN = (32,) * 4

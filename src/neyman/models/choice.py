@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from neyman.data.pairs import Pairs
 from neyman.models.ansatz import GaussianAnsatz
 from neyman.nets.training import Diverged, standard_error
-from neyman.pairs import Pairs
-from neyman.parallel import in_background
+from neyman.numerics.threads import in_background
 
 _WORTHWHILE = 0.004  # nats; for less, one peak is kept, since it is faster and its estimate is exact
 _SHORTEST_TRIAL = 1_500  # steps, which outlast the warm-up

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks, flattened
-from neyman.models.base import RatioModel
+from neyman.data import Blocks
+from neyman.data.pairs import Pairs
+from neyman.data.scaling import Scale
 from neyman.models.foreign import apply_features, fit_weighted, fresh_copy, scaled_features
+from neyman.models.model import RatioModel
 from neyman.models.neural import train_network
 from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Trunk
 from neyman.nets.heads import JointHead
-from neyman.pairs import Pairs
-from neyman.parallel import over_rows
-from neyman.scaling import Scale
+from neyman.numerics import Array
+from neyman.numerics.arrays import flattened
+from neyman.numerics.threads import over_rows
 
 
 class RatioClassifier(RatioModel):

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks
-from neyman.models.base import Model
-from neyman.pairs import Pairs
-from neyman.results import Estimate
+from neyman.data import Blocks
+from neyman.data.pairs import Pairs
+from neyman.data.results import Estimate
+from neyman.models.model import Model
+from neyman.numerics import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import SOLE, Array, Blocks, Sets, Table, offsets_of
-from neyman.inputs import as_table
-from neyman.models.base import RatioModel
-from neyman.optimise import lattice
-from neyman.pairs import SIZE, Conditions, Pairs, as_pairs
-from neyman.parallel import over_rows
+from neyman.data import SOLE, Blocks, Sets, Table, offsets_of
+from neyman.data.inputs import as_table
+from neyman.data.pairs import SIZE, Conditions, Pairs, as_pairs
+from neyman.models.model import RatioModel
+from neyman.numerics import Array
+from neyman.numerics.optimise import lattice
+from neyman.numerics.threads import over_rows
 
 _NODES = {1: 40, 2: 14, 3: 7, 4: 5}  # along each parameter
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks, Table
-from neyman.inputs import as_array, match_columns
-from neyman.pairs import Pairs
-from neyman.scaling import Features
+from neyman.data import Blocks, Table
+from neyman.data.inputs import as_array, match_columns
+from neyman.data.pairs import Pairs
+from neyman.data.scaling import Features
+from neyman.numerics import Array
 
 
 def tables_of(blocks: Blocks, user: Any) -> dict[str, Table]:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array
+from neyman.data.pairs import Pairs
 from neyman.models.neural import default_hidden, train_network
 from neyman.models.peaks import GaussianSum
 from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Trunk
 from neyman.nets.heads import GaussianHead
-from neyman.pairs import Pairs
+from neyman.numerics import Array
 
 
 class MixturePosterior(GaussianSum):

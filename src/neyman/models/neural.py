@@ -10,13 +10,14 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from neyman.data import Array, Block, Blocks, Sets
+from neyman.data import Block, Blocks, Sets
+from neyman.data.pairs import Pairs
+from neyman.data.scaling import Scale
 from neyman.nets.batches import BATCH, Batches
 from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Reader, build_encoders
 from neyman.nets.training import History, Plan, compiled, full_precision, train
-from neyman.pairs import Pairs
-from neyman.scaling import Scale
+from neyman.numerics import Array
 
 _HELD_OUT_SHARES: list[Any] = [1, 1, 1 / 4, 1 / 32]
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from neyman.data import Array, Blocks
-from neyman.models.base import RatioModel
+from neyman.data import Blocks
+from neyman.models.model import RatioModel
 from neyman.models.neural import Network
 from neyman.nets.training import History
-from neyman.optimise import descend
-from neyman.parallel import over_rows
+from neyman.numerics import Array
+from neyman.numerics.optimise import descend
+from neyman.numerics.threads import over_rows
 
 
 class GaussianSum(RatioModel):

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from neyman.data import Array
-from neyman.optimise import Batched
-from neyman.parallel import over_rows
-from neyman.space import along_curve
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched
+from neyman.numerics.samples import along_curve
+from neyman.numerics.threads import over_rows
 
 _DRAWS = 1 << 14
 

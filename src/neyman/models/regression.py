@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks, Observations, Table
-from neyman.models.base import Model
+from neyman.data import Blocks, Observations, Table
+from neyman.data.pairs import Pairs, as_pairs
+from neyman.data.scaling import Features
 from neyman.models.foreign import apply_features, as_given, fit_weighted, fresh_copy, predict, scaled_features
 from neyman.models.mixture import MixturePosterior
-from neyman.pairs import Pairs, as_pairs
-from neyman.scaling import Features
+from neyman.models.model import Model
+from neyman.numerics import Array
 
 
 @dataclass(frozen=True, eq=False)

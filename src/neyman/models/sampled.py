@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks
-from neyman.inputs import as_array
-from neyman.models.base import Model
+from neyman.data import Blocks
+from neyman.data.inputs import as_array
+from neyman.data.pairs import Pairs
 from neyman.models.foreign import as_given
-from neyman.pairs import Pairs
-from neyman.progress import progress
+from neyman.models.model import Model
+from neyman.numerics import Array
+from neyman.numerics.progress import progress
 
 _DRAWS_PER_BATCH = 100_000
 

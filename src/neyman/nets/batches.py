@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Observations
+from neyman.data import Observations
+from neyman.data.pairs import Pairs
+from neyman.data.scaling import Scale
 from neyman.nets.encoders import Reader
 from neyman.nets.groups import Groups
-from neyman.pairs import Pairs
-from neyman.scaling import Scale
+from neyman.numerics import Array
 
 BATCH = 256
 _CONDENSED_BYTES = 1 << 29  # up to this, each row is condensed only once

@@ -9,12 +9,13 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from neyman.data import Array, Cells, Observations, Table
+from neyman.data import Cells, Observations, Table
+from neyman.data.scaling import Scale
+from neyman.data.schema import Part
 from neyman.nets.layers import MLP, activate
 from neyman.nets.sets import check_sizes, some_elements
-from neyman.nets.tables import TableReader
-from neyman.scaling import Scale
-from neyman.schema import Part
+from neyman.nets.table_reader import TableReader
+from neyman.numerics import Array
 
 _KNOTS = 12
 

@@ -8,12 +8,13 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import equinox as eqx
 import numpy as np
 
-from neyman.data import Array, Blocks
+from neyman.data import Blocks
+from neyman.data.schema import Part, Schema
 from neyman.nets.cells import CellNetwork
 from neyman.nets.own import OwnModule
 from neyman.nets.sets import ParticleFlow
-from neyman.nets.tables import TableReader
-from neyman.schema import Part, Schema
+from neyman.nets.table_reader import TableReader
+from neyman.numerics import Array
 
 
 class Reader(Protocol):

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from neyman.data import Array
-from neyman.space import along_curve
+from neyman.numerics import Array
+from neyman.numerics.samples import along_curve
 
 _MOST_ROWS = 1 << 17  # in one pass; more pairs are subsampled afresh each time
 

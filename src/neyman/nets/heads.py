@@ -12,8 +12,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from neyman.data import Array
 from neyman.nets.layers import MLP, Dense, activate, constant, logsumexp, total
+from neyman.numerics import Array
 
 _SHAPE_PENALTY = 0.003
 _LOG_2PI = float(np.log(2 * np.pi))

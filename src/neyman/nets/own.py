@@ -15,11 +15,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from neyman.data import Array, Block, Sets, Table
+from neyman.data import Block, Sets, Table
+from neyman.data.scaling import Scale
+from neyman.data.schema import Part
 from neyman.nets.ragged import pack_elements, pooled, power_of_two
 from neyman.nets.sets import some_elements
-from neyman.scaling import Scale
-from neyman.schema import Part
+from neyman.numerics import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from neyman.data import Array, Sets
+from neyman.data import Sets
+from neyman.numerics import Array
 
 TILE = 2048  # elements
 

@@ -9,12 +9,13 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from neyman.data import Array, Sets, Table, find_columns
+from neyman.data import Sets, Table, find_columns
+from neyman.data.scaling import Features
+from neyman.data.schema import Part
 from neyman.nets.layers import MLP, activate
 from neyman.nets.ragged import pack_elements, pooled, sum_by_set
-from neyman.nets.tables import TableReader
-from neyman.scaling import Features
-from neyman.schema import Part
+from neyman.nets.table_reader import TableReader
+from neyman.numerics import Array
 
 _MOST_CODES = 32  # a column of whole numbers with no more values than this is also read as categories
 _ID_NAMES = ("pid", "pdgid")

@@ -18,10 +18,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from neyman.data import Array
-from neyman.parallel import stop_point
-from neyman.progress import progress
-from neyman.results import Result
+from neyman.data.results import Result
+from neyman.numerics import Array
+from neyman.numerics.progress import progress
+from neyman.numerics.threads import stop_point
 
 _GAIN = 1e-3  # nats; less does not count as progress, and the bar rises as training drags on
 _AVERAGING = 0.98

@@ -17,22 +17,3 @@ from neyman.problems.catalogue import (
     voltmeter,
 )
 from neyman.problems.problem import Problem, brute_force
-
-__all__ = [
-    "Problem",
-    "binomial",
-    "brute_force",
-    "counting",
-    "five_nuisances",
-    "gaussian",
-    "gaussian_mixture",
-    "heavy_tailed",
-    "on_off",
-    "pareto",
-    "polar",
-    "skewed",
-    "two_branches",
-    "two_moons",
-    "varying_resolution",
-    "voltmeter",
-]

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import xlogy
 
-from neyman.data import Array
+from neyman.data.space import Space
+from neyman.numerics import Array
 from neyman.problems.problem import Problem
-from neyman.space import Space
 
 
 def _normal(space: Space, mean: Callable[[Array], Array], width: Callable[[Array], Array]) -> Problem:

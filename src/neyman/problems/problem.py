@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.belt.null import accepted
-from neyman.data import Array, distinct_rows
-from neyman.inputs import as_theta
-from neyman.optimise import lattice, search
-from neyman.parallel import over_rows
-from neyman.space import Space
+from neyman.data.inputs import as_theta
+from neyman.data.space import Space
+from neyman.null.learned import accepted
+from neyman.numerics import Array
+from neyman.numerics.arrays import distinct_rows
+from neyman.numerics.optimise import lattice, search
+from neyman.numerics.threads import over_rows
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from neyman.belt.belt import MAX_REGION_PARAMETERS
-from neyman.diagnostics import Coverage
-from neyman.performance import pulls, resolution, response
-from neyman.performance.power import size_profile
-from neyman.performance.profiles import Column
-from neyman.report.plots import belts, coverage, summaries
-from neyman.samples import at_most
+from neyman.checks.closure import pulls, resolution, response
+from neyman.checks.coverage import Coverage
+from neyman.checks.power import size_profile
+from neyman.checks.profiles import Column
+from neyman.numerics.samples import at_most
+from neyman.report.plots import belts, coverage, performance
 
 if TYPE_CHECKING:
     from neyman.analysis import Analysis
@@ -101,7 +101,7 @@ def estimate_exhibits(analysis: Analysis) -> Iterator[Exhibit]:
         ):
             yield Exhibit(kind, f"{profile.heading()}.", profile.plot, profile.to_frame())
         pulled = pulls(theta, estimate, **options)
-        edges, density = summaries.pull_histogram(pulled)
+        edges, density = performance.pull_histogram(pulled)
         numbers = pd.DataFrame({"from": edges[:-1], "to": edges[1:], "density": density})
         caption = pulled.heading().rpartition(". In bins")[0] + ". The dashed curve is N(0, 1)."
         yield Exhibit("pulls", caption, pulled.plot, numbers)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neyman import __version__
-from neyman.belt.neighbours import Repaired
-from neyman.diagnostics import Coverage
+from neyman.checks.coverage import Coverage
+from neyman.null.neighbours import Repaired
 
 if TYPE_CHECKING:
     from neyman.analysis import Analysis

@@ -4,15 +4,3 @@ from neyman.simulation.chunks import Simulator
 from neyman.simulation.executors import Workers, map_ordered, open_executor
 from neyman.simulation.run import Draws, simulate, simulate_at
 from neyman.simulation.store import Stored, open_store
-
-__all__ = [
-    "Draws",
-    "Simulator",
-    "Stored",
-    "Workers",
-    "map_ordered",
-    "open_executor",
-    "open_store",
-    "simulate",
-    "simulate_at",
-]

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neyman.data import Array, Block, Blocks, InMemory, Sets, Source, join
+from neyman.data import Block, Blocks, Sets, join
+from neyman.data.observations import InMemory, Source
+from neyman.numerics import Array
 from neyman.simulation.forms import Forms, common_forms, drain, settle, to_blocks
 from neyman.simulation.watchdog import Failure, Watched
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from neyman.data import SOLE, Array, Block, Blocks, Cells, Sets, Table, join, offsets_of
-from neyman.inputs import as_array, as_observations
+from neyman.data import SOLE, Block, Blocks, Cells, Sets, Table, join, offsets_of
+from neyman.data.inputs import as_array, as_observations
+from neyman.numerics import Array
 
 
 class Form(NamedTuple):

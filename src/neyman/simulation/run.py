@@ -14,15 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Observations
-from neyman.inputs import as_theta
-from neyman.progress import progress
+from neyman.data import Observations
+from neyman.data.inputs import as_theta
+from neyman.data.space import Space
+from neyman.numerics import Array
+from neyman.numerics.progress import progress
 from neyman.simulation.chunks import Chunk, Runner, Simulated, Simulator, Task, generator
 from neyman.simulation.executors import map_ordered
 from neyman.simulation.forms import Forms, common_forms, from_blocks
 from neyman.simulation.identity import digest, identify
 from neyman.simulation.store import check_store, chunk_path, read_rows, write_chunk
-from neyman.space import Space
 
 # Rows in a chunk, and the row up to which that holds. A chunk is at most 5% of the rows before it, so a
 # run of any length spreads evenly over workers in few calls, and a round n ends exactly on an edge.

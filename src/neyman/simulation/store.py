@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neyman.atomic import atomic
-from neyman.data import Array, Block, Blocks, Cells, Observations, Sets, Table, offsets_of
+from neyman.data import Block, Blocks, Cells, Observations, Sets, Table, offsets_of
+from neyman.data.atomic import atomic
+from neyman.data.space import Space
+from neyman.numerics import Array
 from neyman.simulation.chunks import Chunk, Simulated
 from neyman.simulation.forms import Form, Forms, common_forms, drain
-from neyman.space import Space
 
 VERSION = 1  # covers the files, and the random streams and chunk edges that fill them
 MANIFEST = "store.json"

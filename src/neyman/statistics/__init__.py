@@ -1,16 +1,6 @@
 """Test statistics. Large always rejects."""
 
-from neyman.statistics.base import Statistic
 from neyman.statistics.builtin import bayes_factor, likelihood_ratio, posterior_density, waldo
 from neyman.statistics.function import as_statistic
 from neyman.statistics.profiling import profiled
-
-__all__ = [
-    "Statistic",
-    "as_statistic",
-    "bayes_factor",
-    "likelihood_ratio",
-    "posterior_density",
-    "profiled",
-    "waldo",
-]
+from neyman.statistics.statistic import Statistic

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks, flattened
-from neyman.models.base import Model, RatioModel
+from neyman.data import Blocks
+from neyman.data.space import Space
 from neyman.models.foreign import tables_of
-from neyman.space import Space
-from neyman.statistics.base import Statistic
+from neyman.models.model import Model, RatioModel
+from neyman.numerics import Array
+from neyman.numerics.arrays import flattened
+from neyman.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True, eq=False, repr=False)

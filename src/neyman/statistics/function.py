@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import GIVEN, SOLE, Array, Blocks
-from neyman.inputs import as_array
-from neyman.models.base import Model
+from neyman.data import GIVEN, SOLE, Blocks
+from neyman.data.inputs import as_array
+from neyman.data.space import Space
 from neyman.models.foreign import tables_of
-from neyman.space import Space
-from neyman.statistics.base import Statistic
+from neyman.models.model import Model
+from neyman.numerics import Array
+from neyman.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True, eq=False, repr=False)

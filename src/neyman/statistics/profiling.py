@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Array, Blocks, flattened
+from neyman.data import Blocks
+from neyman.data.space import Space
 from neyman.models.peaks import GaussianSum
-from neyman.optimise import search
-from neyman.space import Space
-from neyman.statistics.base import Statistic
+from neyman.numerics import Array
+from neyman.numerics.arrays import flattened
+from neyman.numerics.optimise import search
 from neyman.statistics.builtin import LikelihoodRatio, Waldo
+from neyman.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,12 +12,10 @@ from neyman.belt.inversion.grids import on_grids
 from neyman.belt.inversion.line import on_line
 from neyman.belt.inversion.minima import from_minima
 from neyman.belt.inversion.pieces import Pieces
-from neyman.data import Array
-from neyman.optimise import Batched
-from neyman.parallel import over_rows
-from neyman.space import Space
-
-__all__ = ["Pieces", "invert"]
+from neyman.data.space import Space
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched
+from neyman.numerics.threads import over_rows
 
 
 def invert(

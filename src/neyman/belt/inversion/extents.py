@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from neyman.belt.inversion.pieces import Pieces, evaluate
-from neyman.data import Array
-from neyman.optimise import Batched, crossing, lattice
-from neyman.space import Space
+from neyman.data.space import Space
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched, crossing, lattice
 
 # By dimension, the moves across that are tried with each stride outwards, in strides.
 _SIDEWAYS = {2: np.sinh(np.linspace(-2.6, 2.6, 11)), 3: np.array([-2.5, -0.8, 0, 0.8, 2.5])}

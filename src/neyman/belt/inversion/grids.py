@@ -7,10 +7,10 @@ from scipy import ndimage
 
 from neyman.belt.inversion.extents import Outline, directions, refined
 from neyman.belt.inversion.pieces import ZOOMS, Pieces, evaluate
-from neyman.data import Array
-from neyman.optimise import Batched, lattice
-from neyman.parallel import over_rows
-from neyman.space import Space
+from neyman.data.space import Space
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched, lattice
+from neyman.numerics.threads import over_rows
 
 _MOST_NODES = 1_000_000  # in one window
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from neyman.belt.inversion.pieces import ZOOMS, Pieces, evaluate
-from neyman.data import Array
-from neyman.optimise import Batched, crossing
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched, crossing
 
 
 def on_line(f: Batched, rows: Array, nodes: Array, steps: int, smooth: bool) -> Pieces:

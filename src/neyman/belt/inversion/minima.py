@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from neyman.belt.inversion.pieces import Pieces, evaluate
-from neyman.data import Array
-from neyman.optimise import Batched, crossing, derivatives, descend, spread
-from neyman.space import Space
+from neyman.data.space import Space
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched, crossing, derivatives, descend, spread
 
 
 def from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -> Pieces:

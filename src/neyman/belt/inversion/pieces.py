@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from neyman.data import Array
-from neyman.optimise import Batched
-from neyman.parallel import over_rows
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched
+from neyman.numerics.threads import over_rows
 
 ZOOMS = 12  # how often a find may be looked at more closely
 

@@ -1,5 +1,3 @@
 """A jet's true pT, from its particles."""
 
 from neyman.problems.jets.study import jet_study
-
-__all__ = ["jet_study"]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neyman.data import Array
-from neyman.diagnostics import equal_bins
-from neyman.performance import gaussian_fit
+from neyman.checks.gaussian_core import gaussian_fit
+from neyman.numerics import Array
+from neyman.numerics.samples import equal_bins
 
 _JETS_A_BIN = 500
 

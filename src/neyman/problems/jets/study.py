@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neyman.belt.calibration import calibrate
+from neyman.belt.calibrate import calibrate
 from neyman.belt.rivals import prediction_sets
-from neyman.data import Array
+from neyman.checks.closure import resolution, response
+from neyman.checks.gaussian_core import GaussianFit, gaussian_fit
+from neyman.data.inputs import as_observations
+from neyman.data.pairs import as_pairs
+from neyman.data.space import Space
 from neyman.files.mod import is_mod, read_mod
 from neyman.files.rows import Rows
 from neyman.files.sources import reading
-from neyman.inputs import as_observations
 from neyman.models.choice import best_ansatz
 from neyman.nets.sets import EnergyFlow, ParticleFlow
-from neyman.pairs import as_pairs
-from neyman.performance import GaussianFit, gaussian_fit, resolution, response
-from neyman.problems.jets.standard import NumericalInversion, tabulated_resolution
-from neyman.problems.study import (
+from neyman.numerics import Array
+from neyman.problems.comparison import (
     ONE_SIGMA,
     Intervals,
     Study,
@@ -31,8 +32,8 @@ from neyman.problems.study import (
     panels,
     shuffled_parts,
 )
+from neyman.problems.jets.standard import NumericalInversion, tabulated_resolution
 from neyman.report.plots import canvas
-from neyman.space import Space
 from neyman.statistics import likelihood_ratio
 
 ENCODERS = {"DNN": None, "EFN": EnergyFlow(), "PFN": ParticleFlow(pid=False), "PFN-PID": ParticleFlow()}

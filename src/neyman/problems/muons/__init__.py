@@ -4,5 +4,3 @@ from neyman.files.muons import GRID, Muons, read_muons
 from neyman.problems.muons.calorimeter import SPACE
 from neyman.problems.muons.stand_in import stand_in
 from neyman.problems.muons.summaries import FEATURES, GROUPS, energy_sum, features
-
-__all__ = ["FEATURES", "GRID", "GROUPS", "SPACE", "Muons", "energy_sum", "features", "read_muons", "stand_in"]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from neyman.data import Array
+from neyman.data.space import Space
 from neyman.files.muons import GRID
-from neyman.space import Space
+from neyman.numerics import Array
 
 SPACE = Space(energy=(50, 8000))
 LAYERS, SIDE = GRID[:2]

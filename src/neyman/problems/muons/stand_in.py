@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neyman.data import Array, Cells, join
+from neyman.data import Cells, join
 from neyman.files.muons import GRID
+from neyman.numerics import Array
 from neyman.problems.muons.calorimeter import BEAM, BENDING, CELLS, LAYERS, SIDE, THICKNESS, index_of
 
 RADIATION_LENGTH = 8.92

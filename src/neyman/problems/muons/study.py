@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from neyman.belt.calibration import calibrate
+from neyman.belt.calibrate import calibrate
 from neyman.belt.rivals import prediction_sets
-from neyman.data import Array, Observations
+from neyman.data import Observations
+from neyman.data.inputs import as_observations
+from neyman.data.pairs import as_pairs
 from neyman.files.muons import read_muons
-from neyman.inputs import as_observations
 from neyman.models.choice import best_ansatz
 from neyman.models.regression import Regression
-from neyman.pairs import as_pairs
-from neyman.problems.muons.calorimeter import SPACE
-from neyman.problems.muons.stand_in import stand_in
-from neyman.problems.muons.summaries import energy_sum, features
-from neyman.problems.study import (
+from neyman.numerics import Array
+from neyman.problems.comparison import (
     ONE_SIGMA,
     Intervals,
     Study,
@@ -28,6 +26,9 @@ from neyman.problems.study import (
     panels,
     shuffled_parts,
 )
+from neyman.problems.muons.calorimeter import SPACE
+from neyman.problems.muons.stand_in import stand_in
+from neyman.problems.muons.summaries import energy_sum, features
 from neyman.simulation import simulate
 from neyman.statistics import likelihood_ratio, waldo
 

@@ -10,11 +10,12 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from neyman.data import Array, Cells
+from neyman.data import Cells
+from neyman.data.inputs import as_array, as_observations
 from neyman.files.muons import GRID
-from neyman.inputs import as_array, as_observations
+from neyman.numerics import Array
+from neyman.numerics.progress import progress
 from neyman.problems.muons.calorimeter import BENDING, LAYERS, SIDE, THICKNESS, centre_of, index_of
-from neyman.progress import progress
 
 # In single precision, as cells are: a cell stored as 0.1 is not above 0.1.
 HOT, FAINT = float(np.float32(0.1)), float(np.float32(0.01))

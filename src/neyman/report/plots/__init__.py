@@ -5,30 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from neyman import performance
 from neyman.belt.belt import Belt
 from neyman.belt.limits import Limits, Significance
 from neyman.belt.regions import Regions
-from neyman.diagnostics import Band, Coverage
+from neyman.checks.closure import Pulls
+from neyman.checks.coverage import Band, Coverage
+from neyman.checks.gaussian_core import GaussianFit
+from neyman.checks.profiles import Profile
+from neyman.checks.scans import LikelihoodScan, PValueCurve
+from neyman.data.results import Estimate, Information
 from neyman.nets.training import History
-from neyman.report.plots import belts, coverage, observations, regions, scans, summaries
-from neyman.results import Estimate, Information
+from neyman.report.plots import belts, coverage, observations, performance, regions, scans
 
 _PAINTERS: dict[type, Callable[..., Any]] = {
     Band: coverage.draw_band,
     Belt: belts.draw_belt,
     Coverage: coverage.draw_coverage,
     Estimate: observations.draw_estimate,
-    History: summaries.draw_history,
-    Information: summaries.draw_information,
+    History: performance.draw_history,
+    Information: performance.draw_information,
     Limits: observations.draw_limits,
     Regions: regions.draw_regions,
     Significance: observations.draw_significance,
-    performance.GaussianFit: summaries.draw_gaussian_fit,
-    performance.LikelihoodScan: scans.draw_likelihood_scan,
-    performance.Profile: summaries.draw_profile,
-    performance.Pulls: summaries.draw_pulls,
-    performance.PValueCurve: scans.draw_pvalue_curve,
+    GaussianFit: performance.draw_gaussian_fit,
+    LikelihoodScan: scans.draw_likelihood_scan,
+    Profile: performance.draw_profile,
+    Pulls: performance.draw_pulls,
+    PValueCurve: scans.draw_pvalue_curve,
 }
 
 

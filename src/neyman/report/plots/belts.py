@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from neyman.belt.belt import Belt
-from neyman.data import Array
+from neyman.numerics import Array
 from neyman.report.plots import canvas
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from neyman.data import Array
-from neyman.inputs import as_theta, check_lengths
+from neyman.data.inputs import as_theta, check_lengths
+from neyman.numerics import Array
 
 GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.9}
 TRUTH: dict[str, Any] = {"color": "k", "marker": "x", "linestyle": "none"}

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Rectangle
 
-from neyman.data import Array, find_columns
-from neyman.diagnostics import Band, Coverage, coverage
-from neyman.inputs import as_theta, check_lengths
+from neyman.checks.coverage import Band, Coverage, coverage
+from neyman.data import find_columns
+from neyman.data.inputs import as_theta, check_lengths
+from neyman.numerics import Array
 from neyman.report.plots import canvas
 
 _LEAST_IN_CELL = 10

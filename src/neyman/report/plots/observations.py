@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from neyman.belt.limits import Limits, Significance
+from neyman.data.results import Estimate
 from neyman.report.plots import canvas
-from neyman.results import Estimate
 
 _CIRCLE = np.array([f(np.linspace(0, 2 * np.pi, 121)) for f in (np.cos, np.sin)])
 

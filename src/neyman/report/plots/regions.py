@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from neyman.belt.regions import Piece, Regions
-from neyman.data import Array
-from neyman.optimise import search
+from neyman.numerics import Array
+from neyman.numerics.optimise import search
 from neyman.report.plots import canvas
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from neyman.performance.scans import LikelihoodScan, PValueCurve, surroundings
+from neyman.checks.scans import LikelihoodScan, PValueCurve, surroundings
 from neyman.report.plots import canvas
 from neyman.report.plots.observations import draw_estimate
 from neyman.report.plots.regions import outline

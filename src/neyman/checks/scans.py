@@ -1,0 +1,137 @@
+"""One observation, seen across θ: its likelihood and its p-value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtr
+
+from neyman.belt.inversion import invert
+from neyman.belt.regions import Regions
+from neyman.checks.power import belt_of
+from neyman.data import Blocks
+from neyman.data.inputs import as_theta
+from neyman.data.results import Estimate, Result, flag_text
+from neyman.data.schema import Schema
+from neyman.data.space import Space
+from neyman.numerics import Array
+from neyman.statistics import likelihood_ratio
+
+_NODES = {1: 385, 2: 97}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LikelihoodScan(Result):
+    """The `contour` within which T(x, θ) is less than ½ below its maximum, beside the Gaussian `estimate`.
+
+    `lower` and `upper` (d,) enclose the contour, and equal value ± error where the likelihood is Gaussian.
+    Neither is calibrated; regions are.
+    """
+
+    estimate: Estimate
+    contour: Regions
+
+    @property
+    def lower(self) -> Array:
+        return self.contour.lower[0]
+
+    @property
+    def upper(self) -> Array:
+        return self.contour.upper[0]
+
+    def at(self, theta: Any) -> Array:
+        """(n,) T(x, θ) less its maximum in the space."""
+        return -(self.contour.accepts(0, as_theta(theta, self.contour.space.names)[0]) + 1) / 2
+
+    def heading(self) -> str:
+        return f"Likelihood scan in {self.contour.space}: the Gaussian error, and the T - 1/2 contour"
+
+    def columns(self) -> dict[str, Any]:
+        return {
+            "parameter": self.contour.space.names,
+            "value": self.estimate.value[0],
+            "error": self.estimate.error[0],
+            "lower": self.lower,
+            "upper": self.upper,
+            "pieces": self.contour.pieces[0],
+            "flags": flag_text(ambiguous=self.estimate.ambiguous, **self.contour.flags)[0],
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PValueCurve(Result):
+    """The p-value of each `theta`. The region at any level is where it exceeds 1 - level."""
+
+    name: str
+    theta: Array
+    pvalue: Array
+
+    def heading(self) -> str:
+        return f"p-values of {self.name} for one observation"
+
+    def columns(self) -> dict[str, Any]:
+        return {self.name: self.theta, "pvalue": self.pvalue}
+
+
+def likelihood_scan(model: Any, x: Any, *, space: Space | None = None, given: Any = None) -> LikelihoodScan:
+    """Scan one observation under a model, or an analysis's, in `space` or the range of the training θ."""
+    if hasattr(model, "belt"):
+        model, space = model.model, space or (model.belt.space if model.belt.space == model.space else None)
+    trained = likelihood_ratio(model).seen
+    assert trained is not None
+    space = space or trained.space
+    if set(space.names) == set(trained.space.names):
+        space = space.select(space.index(trained.space.names))
+    if len(space) != len(trained.space) or len(space) not in _NODES:
+        raise ValueError(
+            f"A scan needs a model of one or two parameters, and their space. It has {trained.space.names}, "
+            f"and the space has {space.names}. Use regions and their projections for more."
+        )
+    statistic = likelihood_ratio(model, space)
+    twice_the_drop = statistic.against(statistic.summarise(_only_row(trained.schema, x, given)))
+
+    def excess(rows: Array, points: Array) -> Array:
+        return twice_the_drop(rows, points) - 1
+
+    def accepts(row: int, theta: Array) -> Array:
+        return excess(np.array([row]), theta[None])[0]
+
+    estimate = model.estimate(x, given=given).of(space.names)
+    pieces = invert(excess, 1, space, np.linspace(space.lower, space.upper, _NODES[len(space)]))
+    level = float(chdtr(len(space), 1))
+    return LikelihoodScan(
+        estimate, Regions(space, level, pieces, estimate.unusual, estimate.unusable, accepts)
+    )
+
+
+def pvalue_curve(belt: Any, x: Any, theta: Any = None, *, given: Any = None) -> PValueCurve:
+    """One observation's p-value under a belt or an analysis: at `theta`, or around its 90% region."""
+    belt = belt_of(belt)
+    if len(belt.space) != 1:
+        raise ValueError(f"A p-value curve is for one parameter, not {belt.space}. Use region(x).plot().")
+    _only_row(belt.schema, x, given)
+    if theta is None:
+        theta = np.linspace(*surroundings(belt.region(x, given=given)), 201)
+    theta = as_theta(theta, belt.space.names)[0]
+    return PValueCurve(belt.space.names[0], theta[:, 0], belt.pvalue(theta, x, given=given))
+
+
+def surroundings(regions: Regions, row: int = 0, margin: float = 0.6) -> tuple[Array, Array]:
+    """A box around one region, with `margin` of its extent on each side. The space, if it has no extent."""
+    space, lower, upper = regions.space, regions.lower[row], regions.upper[row]
+    reach = margin * (upper - lower)
+    if not (reach > 0).all():
+        return space.lower, space.upper
+    return np.maximum(lower - reach, space.lower), np.minimum(upper + reach, space.upper)
+
+
+def _only_row(schema: Schema, x: Any, given: Any) -> Blocks:
+    observations = schema.read(x, given)
+    if len(observations) != 1:
+        raise ValueError(f"A scan is of one observation, and x has {len(observations):,}. Give x[i : i + 1].")
+    blocks = observations.load()
+    if not schema.usable(blocks).all():
+        raise ValueError("The observation has NaN or infinity, so it cannot be scanned. Fill the gap.")
+    return blocks

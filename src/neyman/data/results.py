@@ -1,0 +1,121 @@
+"""What every result shares, and the two simplest results."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neyman.numerics import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result:
+    """A heading and a table, as text, in a notebook, as a data frame or as a figure."""
+
+    def heading(self) -> str:
+        raise NotImplementedError
+
+    def columns(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self.columns())
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw on `ax`, or on a new figure, and return the axes."""
+        return draw(self, ax, **options)
+
+    def __repr__(self) -> str:
+        frame = self.to_frame()
+        table = frame.to_string(max_rows=20, float_format="{:.6g}".format) if len(frame) else ""
+        return f"{self.heading()}\n{table}".rstrip()
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().to_html(max_rows=20, float_format="{:.6g}".format)
+        return f'<p style="white-space:pre-wrap">{html.escape(self.heading())}</p>{table}'
+
+
+def draw(result: Any, ax: Any, **options: Any) -> Any:
+    # Figures sit above results in the import order, so they are found when one is asked for.
+    return import_module("neyman.report.plots").draw(result, ax, **options)
+
+
+def flag_text(**flags: Array) -> Array:
+    """For each row, the names of the flags that are set, joined by spaces."""
+    codes = sum(flag.astype(int) << i for i, flag in enumerate(flags.values()))
+    texts = [" ".join(n for i, n in enumerate(flags) if code >> i & 1) for code in range(1 << len(flags))]
+    return np.array(texts, dtype=object)[codes]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Result):
+    """Best values (n, d) with their covariance (n, d, d). These error bars are not calibrated; regions are.
+
+    `ambiguous` marks a second, separate value that fits about as well, `unusual` an x unlike anything
+    simulated, and `unusable` a row with NaN.
+    """
+
+    names: tuple[str, ...]
+    value: Array
+    covariance: Array
+    ambiguous: Array
+    unusual: Array
+    unusable: Array
+
+    @property
+    def error(self) -> Array:
+        return np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def of(self, names: tuple[str, ...]) -> Estimate:
+        """For these parameters alone. A model that was given no names takes them in order."""
+        if not set(names) <= set(self.names):
+            return replace(self, names=names) if len(names) == len(self.names) else self
+        kept = [self.names.index(name) for name in names]
+        return replace(
+            self, names=names, value=self.value[:, kept], covariance=self.covariance[:, kept][:, :, kept]
+        )
+
+    def heading(self) -> str:
+        return f"Estimates of {', '.join(self.names)} for {len(self):,} observations"
+
+    def columns(self) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        for name, value, error in zip(self.names, self.value.T, self.error.T, strict=True):
+            columns |= {name: value, f"{name}_error": error}
+        flags = flag_text(ambiguous=self.ambiguous, unusual=self.unusual, unusable=self.unusable)
+        return columns | {"flags": flags}
+
+
+@dataclass(frozen=True, repr=False)
+class Information(Result):
+    """Mutual information with its standard error. `lower_bound` says that the truth may be far higher."""
+
+    value: float
+    error: float
+    lower_bound: bool = False
+    unit: str = "nats"
+
+    def __float__(self) -> float:
+        return self.value
+
+    def heading(self) -> str:
+        bound = "at least " if self.lower_bound else ""
+        note = " (a lower bound: these pairs cannot resolve more)" if self.lower_bound else ""
+        return f"Mutual information: {bound}{self.value:.3f} ± {self.error:.3f} {self.unit}{note}"
+
+    def columns(self) -> dict[str, Any]:
+        return {name: [getattr(self, name)] for name in ("value", "error", "unit", "lower_bound")}
+
+    def __repr__(self) -> str:
+        return self.heading()

@@ -1,0 +1,172 @@
+"""What observations looked like when they were learned from, so that later ones are read the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neyman.data.blocks import GIVEN, SOLE, Block, Blocks, Cells, Sets, Table, find_columns, recode
+from neyman.data.inputs import as_observations, as_table, check_lengths, default_names, is_flat, match_columns
+from neyman.data.observations import Observations
+from neyman.numerics import Array
+
+MAX_CATEGORIES = 1_000
+ENOUGH_MISSING = 30  # a column with fewer gaps than this cannot teach what a gap means
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The form and columns of one block."""
+
+    form: str
+    names: tuple[str, ...] | None
+    labels: dict[str, tuple[str, ...]]
+    may_miss: Array
+    grid: tuple[int, ...]
+
+    @classmethod
+    def of(cls, block: Block) -> Part:
+        width = block.values.shape[1]
+        if isinstance(block, Sets):
+            return cls(
+                type(block).__name__, block.names, {}, np.zeros(width, bool), getattr(block, "grid", ())
+            )
+        labels = {}
+        for name, texts in block.labels.items():
+            codes = block.values[:, (block.names or ()).index(name)]
+            labels[name] = tuple(texts[int(code)] for code in np.unique(codes[~np.isnan(codes)]))
+            if len(labels[name]) > min(MAX_CATEGORIES, len(block) / 2):
+                raise ValueError(
+                    f"The column {name!r} holds {len(labels[name]):,} different texts, too many for a "
+                    "category. If it identifies rows, leave it out of the features."
+                )
+        missing = np.isnan(block.values)
+        gaps = missing[~missing.all(axis=1)].sum(axis=0)
+        return cls("Table", block.names, labels, gaps >= ENOUGH_MISSING, ())
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.names or default_names("x", len(self.may_miss))
+
+    def conform(self, block: Any, what: str) -> Block:
+        if type(block).__name__ != self.form or getattr(block, "grid", ()) != self.grid:
+            got = _describe(type(block).__name__, getattr(block, "grid", ()))
+            raise ValueError(
+                f"{what} is {got}, but was {_describe(self.form, self.grid)} in the simulations."
+            )
+        block = match_columns(block, self.names, len(self.may_miss), what)
+        if isinstance(block, Sets):
+            return block
+        for name in block.labels.keys() ^ self.labels.keys():
+            if not np.isnan(block.values[:, self.columns.index(name)]).all():
+                now, then = ("text", "numbers") if name in block.labels else ("numbers", "text")
+                raise ValueError(f"The column {name!r} of {what} holds {now}, but {then} in the simulations.")
+        return recode(block, self.labels)
+
+    def usable(self, block: Block) -> Array:
+        finite = np.isfinite(block.values)
+        if finite.all():
+            return np.ones(len(block), dtype=bool)
+        if isinstance(block, Sets):
+            return np.bincount(block.owners[~finite.all(axis=1)], minlength=len(block)) == 0
+        return np.all(finite | (np.isnan(block.values) & self.may_miss), axis=1) & np.any(finite, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The parts of an observation, by name."""
+
+    parts: dict[str, Part]
+
+    @classmethod
+    def of(cls, x: Observations) -> Schema:
+        blocks = x.sample(2_000).load()
+        if all(isinstance(block, Table) and block.values.shape[1] <= 200 for block in blocks.values()):
+            blocks = x.sample(200_000).load()
+        return cls({key: Part.of(block) for key, block in blocks.items()})
+
+    @classmethod
+    def guess(cls, x: Any, given: Any = None) -> Schema:
+        """For observations that come with no simulations to compare them to."""
+        return cls.of(with_given(as_observations(x), given))
+
+    def read(self, x: Any, given: Any = None) -> Observations:
+        """New observations with the columns seen before, in the same order."""
+        sole = self.parts.get(SOLE)
+        if sole and sole.form == "Table" and is_flat(x) and len(x) == len(sole.may_miss) > 1:
+            x = as_table(x, "x").values.T
+        elif sole and sole.form == "Sets" and isinstance(x, np.ndarray) and x.ndim == 3:
+            x = list(x)
+        observations = with_given(as_observations(x), given)
+        self.conform(observations[:1].load())
+        return Observations.of(_Conformed(observations, self))
+
+    def locate(self, wanted: Any) -> tuple[tuple[str, int], ...]:
+        """Where columns of tables are, as (part, position)."""
+        tables = {key: part.columns for key, part in self.parts.items() if part.form == "Table"}
+        places = [(key, i) for key, columns in tables.items() for i in range(len(columns))]
+        return tuple(places[i] for i in find_columns(wanted, [tables[key][i] for key, i in places], "x"))
+
+    def conform(self, blocks: Blocks) -> Blocks:
+        if absent := [key for key in self.parts if key not in blocks]:
+            if absent == [GIVEN]:
+                raise ValueError("The simulations came with known conditions: pass given= here too.")
+            raise ValueError(f"x lacks {absent[0]!r}. The simulations had the parts {list(self.parts)}.")
+        return {
+            key: part.conform(blocks[key], key if key in (SOLE, GIVEN) else f"x[{key!r}]")
+            for key, part in self.parts.items()
+        }
+
+    def usable(self, blocks: Blocks) -> Array:
+        """Rows without an infinity, or a gap where the simulations had none."""
+        return np.logical_and.reduce([part.usable(blocks[key]) for key, part in self.parts.items()])
+
+    def keep_usable(self, blocks: Blocks) -> tuple[Array, Blocks]:
+        """Which rows are usable, and those rows."""
+        usable = self.usable(blocks)
+        return usable, blocks if usable.all() else {key: block[usable] for key, block in blocks.items()}
+
+    def usable_chunks(self, x: Observations) -> Iterator[tuple[Array, Blocks]]:
+        return map(self.keep_usable, x.chunks())
+
+
+def with_given(x: Observations, given: Any) -> Observations:
+    """`x` with known conditions as one more part. One row of them serves every observation."""
+    if given is None:
+        return x
+    table = as_table(given, "given")
+    if len(table) == 1:
+        table = table[np.zeros(len(x), dtype=int)]
+    check_lengths(x=x, given=table)
+    return Observations.of(_WithGiven(x, table))
+
+
+@dataclass(frozen=True)
+class _WithGiven:
+    x: Observations
+    given: Table
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Array) -> Blocks:
+        return {**self.x[rows].load(), GIVEN: self.given[rows]}
+
+
+@dataclass(frozen=True)
+class _Conformed:
+    x: Observations
+    schema: Schema
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Array) -> Blocks:
+        return self.schema.conform(self.x[rows].load())
+
+
+def _describe(form: str, grid: tuple[int, ...]) -> str:
+    return {Table.__name__: "a table", Sets.__name__: "ragged sets", Cells.__name__: f"{grid} cells"}[form]

@@ -1,0 +1,208 @@
+"""What every model shares: reading its inputs, and the public methods built on a summary of each x."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from neyman.data import Blocks
+from neyman.data.inputs import align, as_theta
+from neyman.data.pairs import Dropped, Pairs, as_pairs
+from neyman.data.results import Estimate, Information
+from neyman.data.schema import Schema
+from neyman.data.space import Space
+from neyman.data.support import Support
+from neyman.models.prior import Prior
+from neyman.numerics import Array
+from neyman.numerics.arrays import in_place
+from neyman.numerics.optimise import Batched, derivatives, search
+from neyman.numerics.samples import at_most, mean_and_error
+from neyman.numerics.threads import over_rows, serial_blas
+
+_INFORMATION_SCORES = 1.5e7  # a sharp likelihood takes many scores for each pair, and so gets fewer pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """What a model keeps of its training pairs."""
+
+    space: Space
+    schema: Schema
+    support: Support
+    prior: Prior
+    dropped: Dropped
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> Seen:
+        space = Space.around(pairs.names, pairs.theta)
+        prior = Prior.of(pairs.theta, pairs.weights)
+        return cls(space, pairs.schema, Support.of(pairs.x), prior, pairs.dropped)
+
+
+class Model:
+    """Constructors only store settings. `fit` learns, and returns the model."""
+
+    seen: Seen | None = None
+    least_pairs = 50
+
+    def fit(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Self:
+        """Learn from pairs. Rows that cannot be used are dropped, and counted in `dropped`."""
+        return self.fit_pairs(as_pairs(theta, x, weights=weights, given=given))
+
+    @serial_blas()
+    def fit_pairs(self, pairs: Pairs) -> Self:
+        seen = Seen.of(pairs.require(self.least_pairs, f"training a {type(self).__name__}"))
+        self.seen = None  # a training that fails leaves no half-made model
+        self._learn(pairs)
+        self.seen = seen
+        return self
+
+    def _learn(self, pairs: Pairs) -> None:
+        raise NotImplementedError
+
+    def summarise(self, blocks: Blocks) -> Array:
+        """(n, k) numbers that hold all that the model needs to know of each x."""
+        raise NotImplementedError
+
+    def moments(self, summary: Array) -> tuple[Array, Array]:
+        """The centre (n, d) and covariance (n, d, d). By default the summary is these, side by side."""
+        d = int(np.sqrt(summary.shape[1]))
+        return summary[:, :d], summary[:, d:].reshape(-1, d, d)
+
+    def is_ambiguous(self, summary: Array) -> Array:
+        return np.zeros(len(summary), dtype=bool)
+
+    @property
+    def ready(self) -> bool:
+        return self.seen is not None
+
+    @property
+    def fitted(self) -> Seen:
+        return self.require_fitted()
+
+    def require_fitted(self) -> Seen:
+        if self.seen is None:
+            raise ValueError(f"This {type(self).__name__} is not fitted. Call .fit(theta, x) first.")
+        return self.seen
+
+    @property
+    def dropped(self) -> Dropped:
+        return self.fitted.dropped
+
+    def estimate(self, x: Any, *, given: Any = None) -> Estimate:
+        """The estimate of θ for each observation, with its covariance."""
+        schema = self.seen.schema if self.seen else self._schema_for(x, given)
+        parts = []
+        for usable, blocks in schema.usable_chunks(schema.read(x, given)):
+            summary = self.summarise(blocks)
+            unusual = self.seen.support.unusual(blocks) if self.seen else np.zeros(len(summary), dtype=bool)
+            flags = [in_place(flag, usable, False) for flag in (self.is_ambiguous(summary), unusual)]
+            parts.append([*(in_place(m, usable) for m in self.moments(summary)), *flags, ~usable])
+        value, *rest = (np.concatenate(field) for field in zip(*parts, strict=True))
+        return Estimate(self.names(value.shape[1]), value, *rest)
+
+    def names(self, d: int) -> tuple[str, ...]:
+        return self.seen.space.names if self.seen else as_theta(np.empty((0, d)))[1]
+
+    def _schema_for(self, x: Any, given: Any) -> Schema:
+        return Schema.guess(x, given) if self.ready else self.fitted.schema
+
+    def signature(self) -> Array:
+        """Answers on a few rows, by which `load` recognises the user's own objects."""
+        return self.summarise(self.fitted.support.examples)
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        changed = [f"{n}={v!r}" for n, v in self.settings().items() if repr(v) != repr(defaults[n].default)]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+class RatioModel(Model):
+    """A model of the likelihood: `score` is log p(x|θ), up to a term in x alone."""
+
+    def score(self, theta: Array, summary: Array) -> Array:
+        """For θ (..., d) and summaries (..., k) with equally many leading axes, which broadcast."""
+        raise NotImplementedError
+
+    def best_fit(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """The θ in a box with the highest score, and that score."""
+        theta, value = search(self._negated(summary), len(summary), lower, upper)
+        return theta, -value
+
+    def _negated(self, summary: Array) -> Batched:
+        return lambda rows, points: -self.score(points, summary[rows, None])
+
+    def _curvature(self, summary: Array, theta: Array, step: Array) -> Array:
+        """Minus the inverse Hessian of the score. NaN where θ is not at a maximum."""
+
+        def invert(rows: Array) -> Array:
+            _, hessian, _ = derivatives(self._negated(summary), rows, theta[rows], step[rows])
+            bend, axes = np.linalg.eigh(hessian)
+            inverse = (axes / np.where(bend > 0, bend, np.nan)[:, None]) @ axes.transpose(0, 2, 1)
+            return inverse * step[rows, :, None] * step[rows, None]
+
+        return over_rows(invert, len(theta), theta.shape[1] ** 2 + 2)
+
+    def _has_rival(self, candidates: Array, summary: Array) -> Array:
+        """Whether one of `candidates` (m, n, d) scores within 2σ of the best, across a valley."""
+        heights = self.score(candidates, summary[None])
+        best = candidates[heights.argmax(axis=0), np.arange(len(summary))]
+        path = best + np.linspace(0.15, 0.85, 5)[:, None, None, None] * (candidates - best)
+        valley = self.score(path, summary[None, None]).min(axis=0)
+        return ((heights > heights.max(axis=0) - 2) & (valley < heights - 0.5)).any(axis=0)
+
+    def log_evidence(self, summary: Array) -> Array:
+        """The log of the mean of exp(score) over the training θ: minus A(x)."""
+        return self._mean_over_prior(summary)[0]
+
+    def _mean_over_prior(self, summary: Array) -> tuple[Array, Array]:
+        return self.fitted.prior.log_mean(lambda rows, at: self.score(at, summary[rows, None]), len(summary))
+
+    def log_ratio(self, theta: Any, x: Any, *, given: Any = None) -> Array:
+        """log p(x|θ)/p(x), row by row. One θ, or one x, serves all rows of the other."""
+
+        def normalised(theta: Array, blocks: Blocks) -> Array:
+            summary = self.summarise(blocks)
+            return self.score(theta, summary) - self.log_evidence(summary)
+
+        seen = self.fitted
+        return row_by_row(normalised, seen.schema, as_theta(theta, seen.space.names)[0], x, given)
+
+    def information(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Information:
+        """The mutual information that the model captures, on pairs that it was not trained on."""
+        seen = self.fitted
+        theta, _ = as_theta(theta, seen.space.names)
+        pairs = as_pairs(theta, x, weights=weights, given=given, schema=seen.schema)
+        return self.information_in(pairs.require(20, "the information"))
+
+    def information_in(self, pairs: Pairs) -> Information:
+        pairs, prior = pairs.sample(100_000), self.fitted.prior
+        summary = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])
+        needed = self._mean_over_prior(summary[at_most(50, len(summary))])[1].mean()
+        rows = at_most(int(max(_INFORMATION_SCORES / needed, 1_000)), len(pairs))
+        own = self.score(pairs.theta[rows], summary[rows])
+        mean, draws = self._mean_over_prior(summary[rows])
+        # With its own θ among the others, a pair cannot claim more than the draws can show.
+        terms = own - np.where(draws < len(prior.draws), mean, np.logaddexp(mean, own - np.log(draws)))
+        terms = np.logaddexp(terms + np.log1p(-1e-4), np.log(1e-4))  # still a bound, and safe from outliers
+        capped = np.mean(terms > np.log(len(prior.draws)) - 1.5) > 0.1
+        return Information(*mean_and_error(terms, pairs.weights[rows]), bool(capped))
+
+
+def row_by_row(
+    answer: Callable[[Array, Blocks], Array], schema: Schema, theta: Array, x: Any, given: Any
+) -> Array:
+    """`answer` for each pair, with NaN for rows that cannot be used. One θ, or one x, serves every row."""
+    theta, observations = align(theta, schema.read(x, given))
+    results, start = [], 0
+    for usable, blocks in schema.usable_chunks(observations):
+        rows, start = theta[start : start + len(usable)][usable], start + len(usable)
+        results.append(in_place(answer(rows, blocks), usable))
+    return np.concatenate(results)

@@ -1,0 +1,175 @@
+"""The distribution of one number at every θ, as a monotone map to its normal score.
+
+A smooth location and spread are removed, and then smooth changes of shape. What is left no longer depends
+on θ, so its ranks over all pairs give every level at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from neyman.numerics import Array
+from neyman.numerics.samples import at_most
+from neyman.numerics.smoothing import Basis, Fit, Smoother
+
+# Normal scores at which the shape is watched: those that the usual levels depend on.
+UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
+BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
+_SHAPES = 4
+_SURE = 0.05  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
+_MOST_DOUBT = np.exp(-0.7)
+_MARGIN = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """A rising piecewise-linear map, continued slowly past both ends."""
+
+    inputs: Array
+    outputs: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array, output: Callable[[Array], Array] = ndtri) -> Ladder:
+        """From values to ``output(share of the weight that lies below)``. A tie counts as not below."""
+        order = np.argsort(values)
+        ranked, last = values[order], len(values) - 1
+        below = (np.cumsum(weights[order]) - weights[order] / 2 + 0.5) / (weights.sum() + 1)
+        wanted = ndtr(np.linspace(ndtri(below[0]), ndtri(below[-1]), 97))
+        picked = ranked[np.searchsorted(below, wanted).clip(max=last)]
+        first, after = np.searchsorted(ranked, picked), np.searchsorted(ranked, picked, side="right")
+        inputs = np.union1d(picked, ranked[after[after > first + 4].clip(max=last)])
+        return cls(inputs, output(below[np.searchsorted(ranked, inputs)]))
+
+    def __call__(self, values: Array) -> Array:
+        width = min(np.ptp(self.inputs[len(self.inputs) // 4 :]), 1e280) or 1.0
+        beyond = values - values.clip(self.inputs[0], self.inputs[-1])
+        beyond = beyond.clip(-1e9 * width, 1e9 * width) / width
+        return np.interp(values, self.inputs, self.outputs) + 2 * np.sign(beyond) * np.log1p(np.abs(beyond))
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    basis: Basis
+    coefficients: Array  # (basis, 3 + shapes): location, log spread, the amount of each shape, and log error
+    knots: Array
+    shapes: Array  # (shapes, knots): how far each moves each knot
+    scores: Ladder
+    freedom: float
+    both_tails: bool
+
+    @classmethod
+    def fit(cls, smoother: Smoother, y: Array, precision: Array, watched: Array) -> Conditional:
+        gram = smoother.gram(precision)
+        fits = _location_and_spread(smoother, gram, y, precision)
+        location, log_spread = (smoother.values(fit.coefficients) for fit in fits)
+        residual = (y - location) / np.exp(log_spread)
+
+        # A shift δ(θ) of the quantile at a knot shows as δ φ fewer pairs below it.
+        levels, density = ndtr(watched), np.exp(-(watched**2) / 2) / np.sqrt(2 * np.pi)
+        ladder = Ladder.of(residual, precision)
+        before, knots, after = (
+            np.interp(watched + h, ladder.outputs, ladder.inputs) for h in (-0.25, 0, 0.25)
+        )
+        knots = knots + 1e-9 * np.arange(len(knots))
+        moves, readers = _shape_components(watched, levels, density)
+        shapes, amounts = moves * (after - before) * 2, np.zeros((len(y), _SHAPES))
+        for _ in range(4):
+            below = _reshaped(residual, amounts, knots, shapes)[:, None] <= knots
+            targets = amounts + ((levels - below) / density) @ readers.T
+            fits[2:] = [smoother.fit(target, precision, gram) for target in targets.T]
+            coefficients = np.column_stack([fit.coefficients for fit in fits])
+            previous, amounts = amounts, _monotone(smoother.values(coefficients[:, 2:]), knots, shapes)
+            if np.abs(amounts - previous).max() < 0.15:
+                break
+        scores = Ladder.of(_reshaped(residual, amounts, knots, shapes), precision)
+
+        # The error of the normal score at the last knot but one, which is about the 95% level.
+        some = at_most(2_000, len(y))
+        design = smoother.design[some].astype(float)
+        effects = [np.exp(-log_spread[some]), knots[-2], *shapes[:, -2]]
+        variance = sum(
+            e**2 * ((design @ f.covariance) * design).sum(axis=1) for e, f in zip(effects, fits, strict=True)
+        )
+        error = np.sqrt(variance) / (2 * (after - before)[-2]).clip(1e-6)
+        freedom = sum(fit.freedom for fit in fits)
+        error *= 1 + max(freedom - 60, 0) / 400  # a fit that needs this much detail is missing some too
+        doubt = smoother.fit_some(some, np.log(error.clip(0.01, 0.5)))
+        coefficients = np.column_stack([coefficients, doubt * (error.max() > _SURE)])
+        coefficients[0, -1] -= 9 * (error.max() <= _SURE)
+        basis, coefficients = smoother.basis.pruned(coefficients)
+        return cls(basis, coefficients, knots, shapes, scores, freedom, bool(watched[0] < 0))
+
+    def at(self, points: Array) -> Callable[[Array], Array]:
+        fields = self.basis.predict(points, self.coefficients)
+        spread, amounts = np.exp(fields[:, 1]), _monotone(fields[:, 2:-1], self.knots, self.shapes)
+        margin = safety_margin(np.exp(fields[:, -1].clip(max=0)))
+
+        def score(y: Array) -> Array:
+            z = self.scores(_reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes))
+            return z - margin * (z.clip(-1, 1) if self.both_tails else 1)
+
+        return score
+
+
+def safety_margin(error: Array) -> Array:
+    """What to take off a normal score that has this standard error."""
+    return _MARGIN * (error.clip(max=_MOST_DOUBT) - _SURE).clip(0)
+
+
+def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: Array) -> list[Fit]:
+    """Fisher scoring, with outliers capped."""
+    location, spread = np.full(len(y), np.median(y)), np.full(len(y), y.std() or 1.0)
+    for step in range(10):
+        residual = _influence((y - location) / spread, precision, step > 1)
+        weight = precision / spread**2 / max(np.average(residual**2, weights=precision), 1e-6)
+        even = np.ptp(spread) < 0.3 * spread[0]
+        weight = precision * (weight.sum() / precision.sum()) if even else weight
+        centre = smoother.fit(
+            location + spread * residual, weight, gram * (weight[0] / precision[0]) if even else None
+        )
+        before, location = location, smoother.values(centre.coefficients)
+        size = np.abs((y - location) / spread).clip(1e-6, 6)
+        mean_size = np.average(size, weights=precision)
+        noise = max(np.average((size / mean_size - 1) ** 2, weights=precision), 0.05)
+        target = np.log(spread * mean_size * 1.25) + size / mean_size - 1
+        width = smoother.fit(target, precision / noise, gram / noise)
+        previous, spread = spread, np.exp(smoother.values(width.coefficients))
+        moved = np.abs((location - before) / spread).max() > 0.25 or np.std(np.log(spread / previous)) > 0.03
+        if not moved and (step > 1 or (step and np.mean(np.abs(y - location) < 0.15 * spread) < 0.2)):
+            break
+    return [centre, width]
+
+
+def _influence(residual: Array, precision: Array, centred: bool) -> Array:
+    """Residuals capped where that locates their centre best: a distribution with a spike is capped hard."""
+    options = [residual.clip(-4, 4)]
+    for cap in (0.15, 0.5) if centred else ():
+        options.append(
+            residual.clip(-cap, cap) / max(np.average(np.abs(residual) < cap, weights=precision), 0.01)
+        )
+    variances = [np.average(option**2, weights=precision) for option in options]
+    return options[int(np.argmin(variances * np.array([0.8, 1, 1][: len(options)])))]
+
+
+def _shape_components(watched: Array, levels: Array, density: Array) -> tuple[Array, Array]:
+    """The smooth shifts of the knots that are best measured, and how to read each off with unit noise."""
+    noise = (np.minimum.outer(levels, levels) - np.outer(levels, levels)) / np.outer(density, density)
+    root = np.linalg.cholesky(noise)
+    whiten = np.linalg.inv(root)
+    smooth = np.exp(-(np.subtract.outer(watched, watched) ** 2) / 3)
+    directions = np.linalg.eigh(whiten @ smooth @ whiten.T)[1][:, : -_SHAPES - 1 : -1].T
+    return directions @ root.T, directions @ whiten
+
+
+def _monotone(amounts: Array, knots: Array, shapes: Array) -> Array:
+    """Scale down any correction that would reverse the order of two values."""
+    steepest = (amounts @ (np.diff(shapes) / np.diff(knots))).max(axis=1, initial=0.85)
+    return amounts * (0.85 / steepest)[:, None]
+
+
+def _reshaped(residual: Array, amounts: Array, knots: Array, shapes: Array) -> Array:
+    return residual - sum(a * np.interp(residual, knots, s) for a, s in zip(amounts.T, shapes, strict=True))

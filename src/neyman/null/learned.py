@@ -1,0 +1,210 @@
+"""The null distribution of a statistic at every θ, as the belt uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+from scipy.special import ndtr, ndtri
+
+from neyman.null.atoms import Atoms
+from neyman.null.neighbours import Repaired
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched, lattice
+from neyman.numerics.smoothing import Axis
+from neyman.numerics.threads import over_rows
+from neyman.statistics import Statistic
+
+TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
+
+
+class Null(Protocol):
+    """θ is (n, p), the parameters of interest; `conditions` is (n, g), and g may be 0."""
+
+    @property
+    def discrete(self) -> bool:
+        """Whether it lists recurring outcomes, so that its p-values jump."""
+
+    def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array: ...
+    def critical(self, theta: Array, conditions: Array, level: float) -> Array: ...
+    def check(self, level: float) -> None: ...
+
+    def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
+        """At most 0 inside the region, at least -1, and about quadratic around the best fit.
+
+        A calibrated null also has `cls_excess`, which takes the value of θ that stands for no signal.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedNull:
+    statistic: Statistic
+    axes: tuple[Axis, ...]  # of the parameters of interest
+    continuous: Any  # None if every outcome is an atom
+    atoms: Atoms | None
+    nuisances: Array  # (candidates, q): the p-value is the largest over these
+    span: Array  # the statistic's least, typical and greatest value
+    size: float
+
+    @cached_property
+    def _tables(self) -> dict[float, Array]:
+        """Critical values on the lattice, by level."""
+        return {}
+
+    @property
+    def discrete(self) -> bool:
+        return self.atoms is not None
+
+    def __str__(self) -> str:
+        kind = f"{len(self.atoms.summary):,} discrete outcomes" if self.atoms else "continuous data"
+        return f"calibrated on {self.size:,.0f} effective pairs, {kind}"
+
+    def resolves(self, level: float) -> bool:
+        return (1 - level) * self.size > TAIL_PAIRS - 1e-6
+
+    def check(self, level: float) -> None:
+        if hasattr(self.continuous, "check"):
+            self.continuous.check(level)
+        if not self.resolves(level):
+            raise ValueError(
+                f"level={level} needs at least {TAIL_PAIRS / (1 - level):,.0f} calibration pairs, and "
+                f"this belt has {self.size:,.0f}, enough for {1 - TAIL_PAIRS / self.size:.6g}. "
+                "Simulate more, or use toys."
+            )
+
+    def _score_at(self, theta: Array, conditions: Array) -> Callable[[Array], Array]:
+        """From the statistic at each θ to its normal score, at the least favourable nuisances."""
+        n, count = len(theta), len(self.nuisances)
+        points = np.concatenate(
+            [np.repeat(theta[:, None], count, 1), np.tile(self.nuisances, (n, 1, 1))], axis=2
+        )
+        smooth = None
+        if self.continuous is not None:
+            known = np.repeat(conditions, count, axis=0)
+            smooth = self.continuous.at(np.hstack([points.reshape(n * count, points.shape[2]), known]))
+        exact = self.atoms.at(self.statistic, theta, points, conditions) if self.atoms and n else None
+
+        def score(t: Array) -> Array:
+            z = smooth(np.repeat(t, count)).reshape(n, count) if smooth else np.zeros((n, count))
+            return (-ndtri(exact(t, ndtr(-z))).clip(-40, 40) if exact else z).min(axis=1)
+
+        return score
+
+    @property
+    def _cost(self) -> int:
+        return len(self.nuisances) * (4 + (len(self.atoms.summary) // 16 if self.atoms else 0))
+
+    @property
+    def _nodes(self) -> int:
+        return {1: 4_097 if self.atoms else 1_025, 2: 129}.get(len(self.axes), 65)
+
+    def _index(self, theta: Array) -> Array:
+        """(p, ...) positions on a lattice. It is finest at the bounds, where critical values move fastest."""
+        u = np.stack([axis(theta[..., j]) for j, axis in enumerate(self.axes)])
+        return (self._nodes - 1) * (u if self.atoms else np.arccos(1 - 2 * u) / np.pi)
+
+    def _node(self, index: Array) -> Array:
+        u = index / (self._nodes - 1)
+        u = u if self.atoms else (1 - np.cos(np.pi * u)) / 2
+        return np.stack([axis.at(part) for axis, part in zip(self.axes, u, strict=True)], axis=-1)
+
+    def _snap(self, theta: Array) -> Array:
+        """Discrete data are tested at the nearest node, so that ties with the atoms are exact."""
+        return self._node(self._index(theta).round()) if self.atoms else theta
+
+    def _scores(self, theta: Array, t: Array, conditions: Array) -> Array:
+        order = np.argsort(theta[:, 0]) if self.atoms else np.arange(len(t))  # neighbours share their work
+
+        def scores(rows: Array) -> Array:
+            rows = order[rows]
+            return self._score_at(theta[rows], conditions[rows])(t[rows])
+
+        result = np.empty(len(t))
+        result[order] = over_rows(scores, len(t), self._cost)
+        return result
+
+    def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array:
+        theta = self._snap(theta)
+        t = self.statistic.paired(theta, summary)
+        p = ndtr(-self._scores(theta, np.nan_to_num(t), conditions)).clip(1 / (self.size + 1))
+        return np.where(np.isnan(t), np.nan, p)
+
+    def critical(self, theta: Array, conditions: Array, level: float) -> Array:
+        theta, target = self._snap(theta), ndtri(level)
+        least, typical, greatest = self.span
+        unit = (typical - least) or 1.0
+
+        def bisect(rows: Array) -> Array:
+            score = self._score_at(theta[rows], conditions[rows])
+            ends = np.tile([[-3.0], [np.arcsinh((greatest - least) / unit) + 5]], len(rows))
+            misses = np.tile([[-1.0], [1.0]], len(rows))
+            for _ in range(45 if self.atoms else 22 if isinstance(self.continuous, Repaired) else 14):
+                middle = ends.mean(axis=0)
+                miss = score(least + unit * np.sinh(middle)) - target
+                moved = (miss >= 0).astype(int), np.arange(len(rows))
+                ends[moved], misses[moved] = middle, miss
+            found = ends[0] + (0 if self.atoms else (ends[1] - ends[0]) * misses[0] / (misses[0] - misses[1]))
+            return least + unit * np.sinh(found)
+
+        return over_rows(bisect, len(theta), self._cost)
+
+    def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
+        if len(self.axes) > 2 or conditions.shape[1]:
+            scores = self.scores(summary, conditions)
+            return lambda rows, points: score_excess(scores(rows, points), level)
+        if level not in self._tables:
+            if len(self._tables) > 16:
+                self._tables.clear()
+            nodes = self._node(lattice(self._nodes, len(self.axes)).T)
+            critical = self.critical(nodes, np.empty((len(nodes), 0)), level)
+            self._tables[level] = critical.reshape([self._nodes] * len(self.axes))
+        table = self._tables[level]
+        floor = min(self.span[0], table.min()) - 1e-9 * (self.span[1] - self.span[0])
+        inverse = 1 / (table - floor).clip(1e-300)
+        usual = np.median(inverse)
+
+        def excess(rows: Array, points: Array) -> Array:
+            points = self._snap(points)
+            index = self._index(points)
+            scale = map_coordinates(inverse, index.round() if self.atoms else index, order=1, mode="nearest")
+            value = self.statistic.evaluate(points, summary[rows, None]) - floor
+            # Far outside, ripples of the critical value would pass for dips that need a closer look.
+            return np.minimum(value * scale, 3 + value * np.maximum(usual / 2, scale / 4)) - 1
+
+        return excess
+
+    def scores(self, summary: Array, conditions: Array) -> Batched:
+        """The normal score of each row's p-value, at any θ."""
+
+        def scores(rows: Array, points: Array) -> Array:
+            points = self._snap(points)
+            t = self.statistic.evaluate(points, summary[rows, None])
+            theta = np.broadcast_to(points, (*t.shape, points.shape[2])).reshape(-1, points.shape[2])
+            z = self._scores(theta, t.ravel(), np.repeat(conditions[rows], t.shape[1], axis=0))
+            return z.reshape(t.shape)
+
+        return scores
+
+    def cls_excess(self, summary: Array, conditions: Array, level: float, bound: float) -> Batched:
+        """The denominator is the p-value of `bound` itself. That is exact where every θ ranks the
+        observations alike, as in a counting experiment, and is safe everywhere."""
+        baseline = self.pvalue(np.full((len(summary), 1), bound), summary, conditions)
+        threshold, scores = (
+            -ndtri(((1 - level) * baseline).clip(1 / self.size)),
+            self.scores(summary, conditions),
+        )
+        return lambda rows, points: scores(rows, points) - threshold[rows, None]
+
+
+def accepted(pvalue: Any, level: Any) -> Array:
+    """A p-value that equals 1 - level rejects, whatever its rounding."""
+    return pvalue > 1 - level + 1e-12
+
+
+def score_excess(score: Array, level: float) -> Array:
+    """Normal scores in the form of `Null.excess`."""
+    return np.logaddexp(0, score) ** 2 / np.logaddexp(0, ndtri(level)) ** 2 - 1

@@ -1,0 +1,242 @@
+"""Direct Monte Carlo: the null distribution is simulated afresh at each θ that is tested."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import OrderedDict
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from neyman.belt.belt import Belt
+from neyman.belt.calibrate import calibration_of
+from neyman.belt.inversion import Pieces, invert
+from neyman.belt.limits import OneSided, band_rows
+from neyman.data.pairs import as_pairs
+from neyman.data.schema import Schema
+from neyman.data.space import Space
+from neyman.data.support import Support
+from neyman.null.calibration import Calibration
+from neyman.null.learned import Null, score_excess
+from neyman.null.learning import nuisance_values
+from neyman.numerics import Array
+from neyman.numerics.arrays import distinct_rows
+from neyman.numerics.optimise import Batched
+from neyman.simulation import Simulator, open_executor, simulate, simulate_at
+from neyman.statistics import Statistic
+
+_KEPT = 20_000_000  # simulated values of the statistic held for reuse
+_DECIDED = 4.5  # standard errors from the level at which a test stops early
+_ROUNDING = 1e-6  # toys test the observation as they test themselves, so only rounding can part a tie
+
+
+@dataclass(frozen=True, eq=False)
+class ToyNull:
+    """The same seed serves every θ, so p-values vary smoothly and an answer never depends on call order."""
+
+    statistic: Statistic
+    simulator: Simulator
+    schema: Schema
+    nuisances: Array
+    order: Array  # from (interest, nuisances) to the simulator's order of parameters
+    size: int
+    seed: int
+    executor: Any
+    discrete = False  # it treats counts as it treats any data
+    lock: Any = field(default_factory=threading.RLock, init=False)  # simulators need not be thread-safe
+    cache: OrderedDict[Any, Array] = field(default_factory=OrderedDict, init=False)
+    held: list[int] = field(default_factory=lambda: [0], init=False)  # the number of values in the cache
+
+    def __str__(self) -> str:
+        return f"{self.size:,} toys at each θ"
+
+    def check(self, level: float) -> None:
+        if (1 - level) * (self.size + 1) < 1:
+            raise ValueError(
+                f"level={level} needs at least {1 / (1 - level):,.0f} toys; n is {self.size:,}. Raise n."
+            )
+
+    @property
+    def _stages(self) -> list[int]:
+        return [count for count in (self.size // 32, self.size // 6) if count >= 100] + [self.size]
+
+    def summaries(self, point: Array, stage: int) -> Array:
+        count = np.diff([0, *self._stages])[stage]
+        with self.lock:
+            theta = np.tile(point[self.order], (count, 1))
+            x = simulate_at(
+                self.simulator, theta, seed=(self.seed, stage), executor=self.executor, least_rows=2_000
+            )
+        chunks = self.schema.usable_chunks(self.schema.read(x))
+        return np.concatenate([self.statistic.summarise(blocks) for _, blocks in chunks])
+
+    def _values(self, theta: Array, nuisance: Array, stage: int) -> Array:
+        """The statistic in one stage of toys, sorted."""
+        point = np.concatenate([theta, nuisance])
+        with self.lock:
+            if (key := (point.tobytes(), stage)) not in self.cache:
+                summary = self.summaries(point, stage)
+                self.cache[key] = _sorted(self.statistic.paired(np.tile(theta, (len(summary), 1)), summary))
+                self.held[0] += len(self.cache[key])
+                while self.held[0] > _KEPT and len(self.cache) > 1:
+                    self.held[0] -= len(self.cache.popitem(last=False)[1])
+            return self.cache[key]
+
+    def _tail(self, theta: Array, t: Array, target: Array | None = None) -> Array:
+        """P(T ≥ t) at one θ, counting the observation as a toy. It stops once clear of `target`."""
+        largest = np.zeros(len(t))
+        for nuisance in self.nuisances:
+            beyond, total, p, open_ = np.ones(len(t)), 1, np.ones(len(t)), np.ones(len(t), dtype=bool)
+            for stage in range(len(self._stages)):
+                values = self._values(theta, nuisance, stage)
+                beyond, total = beyond + _count_beyond(values, t), total + len(values)
+                p[open_] = beyond[open_] / total
+                if target is not None:
+                    open_ &= (
+                        np.abs(np.sqrt(beyond) - np.sqrt(target * total))
+                        < _DECIDED / 2 * np.sqrt(1 - target) + 1
+                    )
+                if not open_.any():
+                    break
+            largest = np.maximum(largest, p)
+        return largest
+
+    def _by_theta(self, theta: Array, t: Array, target: Array | None = None) -> Array:
+        p = np.empty(len(t))
+        first, group = distinct_rows(theta)
+        order = np.argsort(group)
+        for value, rows in zip(
+            theta[first], np.split(order, np.cumsum(np.bincount(group))[:-1]), strict=False
+        ):
+            p[rows] = self._tail(value, t[rows], None if target is None else target[rows])
+        return np.where(np.isnan(t), np.nan, p)
+
+    def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array:
+        return self._by_theta(theta, self.statistic.paired(theta, summary))
+
+    def critical(self, theta: Array, conditions: Array, level: float) -> Array:
+        def quantile(value: Array, nuisance: Array) -> float:
+            values = np.sort(
+                np.concatenate([self._values(value, nuisance, s) for s in range(len(self._stages))])
+            )
+            return values[-max(int((1 - level) * (len(values) + 1) + 1e-9), 1)]
+
+        return np.array([max(quantile(value, nuisance) for nuisance in self.nuisances) for value in theta])
+
+    def _excess(self, summary: Array, level: float, baseline: Any) -> Batched:
+        def excess(rows: Array, points: Array) -> Array:
+            t = self.statistic.evaluate(points, summary[rows, None])
+            theta = np.broadcast_to(points, (*t.shape, points.shape[2])).reshape(t.size, points.shape[2])
+            scale = baseline(theta, t.ravel())
+            p = self._by_theta(theta, t.ravel(), (1 - level) * scale) / scale
+            return score_excess(-ndtri((p - 1e-12).clip(1e-12, 1 - 1e-9)), level).reshape(t.shape)
+
+        return excess
+
+    def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
+        return self._excess(summary, level, lambda theta, t: np.ones(len(t)))
+
+    def cls_excess(self, summary: Array, conditions: Array, level: float, bound: float) -> Batched:
+        toys = self.toys_at(bound)
+
+        def baseline(theta: Array, t: Array) -> Array:
+            beyond = np.empty(len(t))
+            for value in np.unique(theta):
+                rows = theta[:, 0] == value
+                values = _sorted(self.statistic.evaluate(np.full((1, 1), value), toys))
+                beyond[rows] = _count_beyond(values, t[rows])
+            return (beyond + 1) / (len(toys) + 1)
+
+        return self._excess(summary, level, baseline)
+
+    def toys_at(self, value: float) -> Array:
+        """Summaries of all the toys at one value of interest, with the nuisances at mid-range."""
+        point = np.append(value, (self.nuisances.min(axis=0) + self.nuisances.max(axis=0)) / 2)
+        return np.concatenate([self.summaries(point, stage) for stage in range(len(self._stages))])
+
+
+def _sorted(values: Array) -> Array:
+    if np.isnan(values).any():
+        raise ValueError("The statistic is NaN for some toys. Make it finite over the whole space.")
+    return np.sort(values)
+
+
+def _count_beyond(values: Array, t: Array) -> Array:
+    t = t.clip(-1e300, 1e300)
+    return len(values) - np.searchsorted(values, t - _ROUNDING * np.abs(t))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ToyBelt(Belt):
+    """A belt whose p-values are valid for any number of toys."""
+
+    null: ToyNull
+
+    def pvalue_error(self, theta: Any, x: Any) -> Array:
+        """The Monte Carlo standard error of `pvalue`."""
+        p = self.pvalue(theta, x)
+        return np.sqrt(p * (1 - p) / self.null.size)
+
+    def invert(self, excess: Any, n: int, nodes: Array | None = None) -> Pieces:
+        if len(self.space) > 2:
+            raise ValueError(
+                "Toy regions are limited to two parameters of interest. Use pvalue, or calibrate."
+            )
+        return invert(excess, n, self.space, self._nodes, steps=8, smooth=False)
+
+    @cached_property
+    def _nodes(self) -> Array:
+        """Counts can accept slivers beyond the main interval, so they get a finer scan."""
+        assert self.pairs is not None
+        repeats = len(distinct_rows(self.pairs.summary)[0]) < 0.5 * len(self.pairs.summary)
+        count = 17 if len(self.space) > 1 else 513 if repeats and len(self.null.nuisances) == 1 else 65
+        return np.linspace(self.space.lower, self.space.upper, count)
+
+    def _calibrate_signed(self, statistic: OneSided, pairs: Calibration) -> Null:
+        return replace(self.null, statistic=statistic)
+
+    def typical_at(self, value: float, direction: int) -> Array:
+        statistic, null = self.one_sided(direction)
+        toys = null.toys_at(value)  # type: ignore[attr-defined]
+        step = direction * min(2 * statistic.edges.resolution[int(direction < 0), 0], self.space.width[0])
+        t = statistic.evaluate(np.full((1, 1), value + step), toys)
+        return toys[band_rows(_count_beyond(np.sort(t), t) / len(t), 1), :-2]
+
+    def simulations_near(self, value: float) -> tuple[float, float]:
+        return self.null.size + 1, self.null.size
+
+
+def toys(
+    statistic: Any,
+    simulator: Simulator,
+    space: Space,
+    n: int = 10_000,
+    *,
+    interest: Any = None,
+    seed: int = 0,
+    executor: Any = None,
+) -> ToyBelt:
+    """A belt that simulates up to `n` observations at each θ that it tests.
+
+    A p-value always uses all `n`. A region stops early at each θ that is clearly in or out, and so spends
+    its simulations near the end points. With nuisances, p is the largest over 9 to 32 values of them.
+    """
+    stack = ExitStack()  # workers stay up for as long as the belt lives
+    executor = stack.enter_context(open_executor(executor))
+    pilot = as_pairs(
+        *simulate(simulator, space, int(np.clip(n // 5, 60, 2_000)), seed=(seed, 1), executor=executor),
+        space=space,
+    )
+    bound, pairs, edges = calibration_of(statistic, pilot.require(30, "starting toys"), space, interest)
+    order = np.argsort(space.index(pairs.space.names))
+    nuisances = nuisance_values(pairs.space, pairs.interest, 9 if len(space) == pairs.interest + 1 else 32)
+    null = ToyNull(bound, simulator, pilot.schema, nuisances, order, n, seed, executor)
+    weakref.finalize(null, stack.close)
+    return ToyBelt(
+        bound, edges.space, null, pilot.schema, (), Support.of(pilot.x), pairs, edges, pilot.dropped, seed
+    )

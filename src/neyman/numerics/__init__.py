@@ -1,0 +1,7 @@
+"""The smoother, batched optimisers and threads: numerical work that knows nothing of inference."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]

@@ -1,0 +1,77 @@
+"""A statistic works in two steps: it summarises each x once, and then evaluates any θ against that."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from neyman.data import SOLE, Blocks
+from neyman.data.inputs import as_array, as_theta
+from neyman.data.schema import Schema
+from neyman.data.space import Space
+from neyman.models.model import Seen, row_by_row
+from neyman.numerics import Array
+from neyman.numerics.optimise import Batched
+from neyman.numerics.threads import over_rows
+
+
+class Statistic:
+    """``statistic(theta, x)``, row by row or broadcasting over leading axes."""
+
+    name = "statistic"
+    costly = False  # whether each value takes a search
+    piles_up: bool | None = False  # whether it is zero at the best θ inside the space; None if unknown
+
+    @property
+    def seen(self) -> Seen | None:
+        """What its model was trained on, if it has one."""
+        return getattr(getattr(self, "model", None), "seen", None)
+
+    @property
+    def parameters(self) -> tuple[str, ...] | None:
+        """The parameters that it takes, if it knows them."""
+        return self.seen.space.names if self.seen else None
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.seen.schema if self.seen else None
+
+    def within(self, space: Space, sample: Blocks) -> Statistic:
+        """The statistic to use on `space`, for observations like `sample`."""
+        return self
+
+    def summarise(self, blocks: Blocks) -> Array:
+        raise NotImplementedError
+
+    def evaluate(self, theta: Array, summary: Array) -> Array:
+        """For θ (..., d) and summaries (..., k) with equally many leading axes."""
+        raise NotImplementedError
+
+    def against(self, summary: Array) -> Batched:
+        return lambda rows, points: self.evaluate(points, summary[rows, None])
+
+    def paired(self, theta: Array, summary: Array) -> Array:
+        return over_rows(lambda rows: self.evaluate(theta[rows], summary[rows]), len(theta), 2)
+
+    def __call__(self, theta: Any, x: Any, *, given: Any = None) -> Array:
+        rank = max(getattr(theta, "ndim", 0), x.ndim if isinstance(x, np.ndarray) else 0)
+        part = self.schema.parts.get(SOLE) if self.schema else None
+        on_grid = isinstance(x, np.ndarray) and (
+            not part or (part.form, x.shape[-1:]) == ("Table", part.may_miss.shape)
+        )
+        if rank > 2 and (on_grid or np.ndim(theta) > 2):
+            lead = x.shape[:-1] if on_grid else (len(x),)
+            x = x.reshape(-1, x.shape[-1]) if on_grid else x
+            schema = self.schema or Schema.guess(x, given)
+            summary = self.summarise(schema.read(x, given).load()).reshape(*lead, -1)
+            parts = as_array(theta, "theta").astype(float), summary
+            depth = max(array.ndim for array in parts)
+            return self.evaluate(*(array[(None,) * (depth - array.ndim)] for array in parts))
+        schema, values = self.schema or Schema.guess(x, given), as_theta(theta, self.parameters)[0]
+        return row_by_row(
+            lambda at, blocks: self.paired(at, self.summarise(blocks)), schema, values, x, given
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.name}({type(getattr(self, 'model', self)).__name__})"
