@@ -222,7 +222,7 @@ RECIPES = {
     "own-elements": encoded(LINEAR),
     "own-padded": encoded(Padded(LINEAR)),
     "own-packed": encoded(Packed(LINEAR)),
-    "function": Recipe(line, analysed(statistic=distance), (distance,)),
+    "function": Recipe(line, analysed(statistic=distance), (distance,), n=12_000),
     "function-plane": Recipe(plane, calibrated(distance), (distance,)),
     "function-flat": Recipe(plane, calibrated(of_the_signal, interest="mu"), (of_the_signal,)),
     "function-counts": Recipe(

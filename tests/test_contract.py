@@ -130,7 +130,7 @@ def test_fit_takes_a_model_and_a_statistic():
     model = ny.MixturePosterior()
     analysis = ny.fit(*PROBLEM.sample(3_000), model=model, statistic=ny.waldo)
     assert "waldo(MixturePosterior)" in repr(analysis)
-    assert model.seen is None
+    assert model.training is None
     assert ny.fit(*PROBLEM.sample(3_000), model=fitted("regression")).sizes["train"] == 0
 
 

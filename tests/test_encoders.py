@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import neyman as ny
+from neyman.analysis import save
 from neyman.data import Cells, Observations, Sets, Table, join, offsets_of
 from neyman.data.schema import Schema
-from neyman.files.archive import save
 from neyman.models import neural
 from neyman.nets import batches, ragged, training
 from neyman.nets.encoders import build_encoders
@@ -158,7 +158,7 @@ def test_a_users_module_is_trained_beside_a_table(phi):
     x = {"jet": np.random.default_rng(0).normal(size=(len(jets), 2)), "particles": jets}
     model = ny.MixturePosterior(components=1, encoder={"particles": Packed(phi)}, max_steps=600).fit(truth, x)
     assert np.std(model.estimate(x).value[:, 0] - truth) < 0.6 * truth.std()
-    kept = model.network.critic.trunk.modules["particles"].module.phi
+    kept = model.network.trunk.modules["particles"].module.phi
     assert not np.allclose(kept.layers[0].weight, phi.layers[0].weight, atol=1e-2)
 
 

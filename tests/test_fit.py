@@ -6,7 +6,7 @@ import pytest
 from helpers import across, allowance, distance, voltmeter_analysis
 
 import neyman as ny
-from neyman import problems
+from neyman import fitting, problems
 from neyman.nets import batches
 from neyman.numerics.threads import in_background, stop_point
 from neyman.problems import brute_force
@@ -49,9 +49,7 @@ def test_no_pair_serves_two_stages(monkeypatch):
         return wrapped
 
     for name in ("best_ansatz", "belt_from", "run_check"):
-        monkeypatch.setattr(
-            f"neyman.analysis.{name}", spy(name, getattr(__import__("neyman.analysis").analysis, name))
-        )
+        monkeypatch.setattr(fitting, name, spy(name, getattr(fitting, name)))
     analysis = ny.fit(*problems.voltmeter().sample(1_000), space=problems.voltmeter().space)
     assert len(set.union(*stages.values())) == sum(map(len, stages.values())) == 1_000
     assert repr(analysis).startswith("INCONCLUSIVE")

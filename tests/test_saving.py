@@ -1,5 +1,5 @@
-import dataclasses
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,14 +11,16 @@ import pytest
 import safetensors
 import safetensors.numpy
 import skops.io
-from helpers import distance, voltmeter_analysis
+from helpers import allowance, distance, voltmeter_analysis
 from hypothesis import given, settings, strategies as st
+from recipes import RECIPES
 from sklearn.preprocessing import FunctionTransformer
 
 import neyman as ny
 from neyman import problems
-from neyman.files import archive
-from neyman.files.estimators import estimator_from_bytes
+from neyman.files.saved import container
+from neyman.files.saved.estimators import estimator_from_bytes
+from neyman.null.learned import LearnedNull
 
 STORED = Path(__file__).parent / "stored"
 X = [-5.5, 0.3, 2.0]
@@ -31,12 +33,14 @@ def saved(tmp_path_factory):
     return path
 
 
-def rewritten(path, target, version="1", tree=None):
+def tree_of(path):
+    return container.read_file(path)[1]
+
+
+def rewritten(path, target, version="2", tree=None):
     """A file with a valid checksum, as anyone can make."""
-    with safetensors.safe_open(path, "numpy") as file:
-        header = file.metadata()
-    arrays, text = safetensors.numpy.load_file(path), header["tree"] if tree is None else json.dumps(tree)
-    header |= {"version": version, "tree": text, "sha256": archive._digest(text, arrays)}
+    arrays, text = safetensors.numpy.load_file(path), json.dumps(tree_of(path) if tree is None else tree)
+    header = {"format": "neyman", "version": version, "tree": text, "sha256": container.digest(text, arrays)}
     safetensors.numpy.save_file(arrays, target, header)
     return target
 
@@ -64,23 +68,53 @@ def test_any_damage_is_noticed(saved, place, cut):
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
     with pytest.raises(ValueError, match="Upgrade neyman"):
-        ny.load(rewritten(saved, tmp_path / "new", version="2"))
+        ny.load(rewritten(saved, tmp_path / "new", version="3"))
 
 
 @pytest.mark.parametrize(
-    "root",
+    "change",
     [
-        {"class": "Path", "fields": {}},
-        {"class": "Belt", "fields": {}},
-        {"list": [{"array": "0"}] * 2},
-        {"same": 3},
-        {"estimator": "0"},
-        "text",
+        {"model": {"kind": "pathlib.Path"}},
+        {"statistic": {"kind": "likelihood_ratio"}},
+        {"seed": {"$array": "calibration/theta"}},  # a second use of one array
+        {"seed": {"$estimator": {"$array": "null/span"}}, "null": {}},
+        {"model": {"$object": 0}},
     ],
 )
-def test_a_file_builds_only_known_classes(saved, tmp_path, root):
+def test_a_file_builds_only_known_records(saved, tmp_path, change):
     with pytest.raises(ValueError, match="damaged|safely"):
-        ny.load(rewritten(saved, tmp_path / "odd", tree={"root": root, "signature": None, "outside": []}))
+        ny.load(rewritten(saved, tmp_path / "odd", tree=tree_of(saved) | change))
+
+
+def test_a_version_1_file_cannot_multiply_itself(saved, tmp_path):
+    node = {"class": "Dropped", "fields": {}}
+    for number in range(40):
+        node = {"class": "Dropped", "fields": {"first": node, "second": {"same": number}}}
+    tree = {"root": node, "signature": None, "outside": [], "versions": {}}
+    with pytest.raises(ValueError, match="repeat without end"):
+        ny.load(rewritten(saved, tmp_path / "odd", "1", tree))
+
+
+def test_a_file_holds_the_documented_records_and_no_class_name(saved):
+    manual = (STORED.parents[1] / "docs/saving.md").read_text("utf-8")
+    assert [name for name in tree_of(saved) if f"`{name}`" not in manual] == []
+    assert not re.search(r'"_\w|[A-Z][a-z]+', json.dumps(tree_of(saved)))
+
+
+def test_another_revision_calibrates_and_checks_again(saved, tmp_path, caplog, monkeypatch):
+    fresh, (theta, x) = voltmeter_analysis(), problems.voltmeter().sample(500, seed=3)
+    assert (ny.load(saved).pvalue(theta, x) == fresh.pvalue(theta, x)).all() and not caplog.text
+    stale = rewritten(saved, tmp_path / "stale", tree=tree_of(saved) | {"null": {"revision": 0, "other": 1}})
+    np.testing.assert_allclose(ny.load(stale).pvalue(theta, x), fresh.pvalue(theta, x), atol=1e-6)
+    assert "calibrated again" in caplog.text
+
+    # The verdict must be that of the new null: here, one that halves every p-value.
+    exact = LearnedNull.pvalue
+    monkeypatch.setattr(LearnedNull, "pvalue", lambda *arguments: exact(*arguments) / 2)
+    assert ny.load(stale).coverage(0.9).mean == pytest.approx(fresh.coverage(0.8).mean)
+    old = ny.load(STORED / "models-1/function.neyman", *RECIPES["function"].objects)
+    assert old.coverage(0.9).mean == pytest.approx(0.8, abs=allowance(0.8, 2_000, 9_600))
+    assert old.sizes["check"] == 2_000  # version 1 kept no more of them in a form that can be tested again
 
 
 def test_an_estimator_that_names_a_function_is_not_loaded():
@@ -118,14 +152,24 @@ def test_a_users_encoder_keeps_its_trained_weights(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.neyman")), ids=lambda path: path.stem)
-def test_files_of_every_format_version_give_their_old_answers(path):
+def test_default_fits_of_format_version_1_give_their_old_answers(path):
     recorded, analysis = json.loads(path.with_suffix(".json").read_text()), ny.load(path)
     np.testing.assert_allclose(analysis.region(recorded["x"]).upper, recorded["upper"], rtol=1e-3)
     np.testing.assert_allclose(analysis.estimate(recorded["x"]).value, recorded["value"], rtol=1e-3)
 
 
-def test_the_stored_classes_keep_their_fields():
-    """Changing one of them changes the format: raise its version, and migrate."""
-    classes = archive.stored_classes()
-    for name, fields in json.loads((STORED / f"fields-{archive.VERSION}.json").read_text()).items():
-        assert [field.name for field in dataclasses.fields(classes[name])] == fields
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_kind_of_version_1_file_gives_its_old_answers_and_is_saved_again(name, tmp_path, caplog):
+    recipe, path = RECIPES[name], STORED / "models-1" / f"{name}.neyman"
+    pytest.importorskip(recipe.needs)
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    found = recipe.answers(thing := ny.load(path, *recipe.objects))
+    assert found.keys() == recorded.keys()
+    for key, values in recorded.items():
+        # With these few hundred pairs, the error of the calibration itself is above 0.01.
+        np.testing.assert_allclose(found[key], values, rtol=1e-3, atol=0.01 if key == "pvalue" else 1e-4)
+
+    caplog.clear()
+    ny.save(thing, tmp_path / "again")
+    np.testing.assert_equal(recipe.answers(again := ny.load(tmp_path / "again", *recipe.objects)), found)
+    assert repr(again) == repr(thing) and not caplog.text

@@ -1,7 +1,7 @@
 from . import problems as problems
-from .analysis import Analysis as Analysis, fit as fit
+from .analysis import Analysis as Analysis, load as load, save as save
 from .belt.belt import Belt as Belt
-from .belt.calibrate import calibrate as calibrate
+from .belt.calibrate import calibrate as calibrate, toys as toys
 from .belt.regions import Regions as Regions
 from .belt.rivals import credible_regions as credible_regions, prediction_sets as prediction_sets
 from .checks.closure import pulls as pulls, resolution as resolution, response as response
@@ -11,11 +11,11 @@ from .checks.power import expected_size as expected_size, power as power
 from .checks.scans import likelihood_scan as likelihood_scan, pvalue_curve as pvalue_curve
 from .data import Cells as Cells, Sets as Sets
 from .data.space import Space as Space
-from .files.archive import load as load, save as save
 from .files.correctionlib import write_correctionlib as write_correctionlib
 from .files.mod import read_mod as read_mod
 from .files.nanoaod import read_nanoaod as read_nanoaod
 from .files.tables import read_table as read_table
+from .fitting import fit as fit
 from .information import information_gain as information_gain, mutual_information as mutual_information
 from .models.ansatz import GaussianAnsatz as GaussianAnsatz
 from .models.classifier import RatioClassifier as RatioClassifier
@@ -26,7 +26,6 @@ from .models.regression import Regression as Regression
 from .models.sampled import SampledPosterior as SampledPosterior
 from .nets.cells import CellNetwork as CellNetwork
 from .nets.sets import EnergyFlow as EnergyFlow, ParticleFlow as ParticleFlow
-from .null.toys import toys as toys
 from .numerics.progress import show_progress as show_progress
 from .simulation import open_store as open_store, simulate as simulate
 from .statistics import (

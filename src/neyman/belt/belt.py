@@ -9,27 +9,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neyman.belt.first_scan import first_scan
 from neyman.belt.inversion import Pieces, invert
-from neyman.belt.limits import Limits, OneSided, Significance, band_rows, limits, significance
+from neyman.belt.limits import Limits, Significance, limits, significance
 from neyman.belt.regions import Regions
-from neyman.belt.scan import first_scan
 from neyman.data import Blocks, Sets, offsets_of
-from neyman.data.inputs import as_table, as_theta, check_level
+from neyman.data.glossary import explained
+from neyman.data.input_check import read_x, row_by_row
+from neyman.data.inputs import as_table, as_theta
 from neyman.data.pairs import Conditions, Dropped, condition_values
 from neyman.data.results import draw
 from neyman.data.schema import Schema
 from neyman.data.space import Space
 from neyman.data.support import Support
-from neyman.models.model import row_by_row
 from neyman.null.calibration import Calibration
-from neyman.null.edges import Edges
-from neyman.null.learned import Null, accepted
-from neyman.null.learning import learn_null
+from neyman.null.protocol import CalibratedNull, Null, accepted
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows, in_place
-from neyman.numerics.optimise import spread
+from neyman.numerics.optimise import Batched
 from neyman.numerics.progress import progress
-from neyman.numerics.samples import effective_size
 from neyman.simulation import map_ordered
 from neyman.statistics import Statistic
 
@@ -46,45 +44,64 @@ class Summarised(NamedTuple):
     conditions: Array
 
 
+@explained
 @dataclass(frozen=True, eq=False, repr=False)
 class Belt:
-    """Tests of every θ in `space`, the parameters of interest. One belt serves every level.
+    """Tests of every θ in `space`, and the regions and limits that follow. One belt serves every level.
 
-    Wherever x is taken, `given=` passes known conditions that came apart from x in the simulations.
+    It comes from `calibrate` or `toys`, or as the `.belt` of an analysis. Wherever θ is taken, it holds the
+    p parameters of interest, or else all the parameters.
     """
 
-    statistic: Statistic
-    space: Space
     null: Null
     schema: Schema
     conditions: Conditions
     support: Support
-    pairs: Calibration | None  # None where the null distribution is assumed and not calibrated
-    edges: Edges | None
     dropped: Dropped
-    seed: int
+
+    @property
+    def statistic(self) -> Statistic:
+        """T(θ, x), as a function of the parameters of interest. Large values reject."""
+        return self.null.statistic
+
+    @property
+    def space(self) -> Space:
+        """The parameters of interest."""
+        return self.null.space
+
+    @property
+    def pairs(self) -> Calibration | None:
+        """The calibration pairs, with each x as the statistic sees it; None if there was no calibration."""
+        return self.null.pairs
 
     def pvalue(self, theta: Any, x: Any, *, given: Any = None) -> Array:
-        """(n,) p-values, row by row. One θ, or one x, serves every row.
+        """(n,) p-values, P(T ≥ T(θ, x) | θ), row by row. One θ, or one x, serves every row of the other.
 
-        NaN for an x that is unusable, and for a θ outside the space.
+        With nuisances it is the largest over them. It is NaN for an unusable x, and for θ outside the space.
         """
 
         def test(theta: Array, blocks: Blocks) -> Array:
-            summary, conditions = self.statistic.summarise(blocks), self._conditions_of(blocks)
-            known = np.isfinite(np.hstack([theta, conditions])).all(axis=1)
-            return in_place(self.null.pvalue(theta[known], summary[known], conditions[known]), known)
+            summary = self.statistic.summarise(blocks)
+            return self.pvalue_of(theta, summary, condition_values(self.conditions, blocks))
 
         return row_by_row(test, self.schema, self._parameters(theta), x, given)
 
+    def pvalue_error(self, theta: Any, x: Any) -> Array:
+        """(n,) Monte Carlo standard errors of `pvalue`, √(p (1 - p) / toys). Only `toys` have them."""
+        return self.null.pvalue_error(self.pvalue(theta, x))
+
     def covers(self, theta: Any, x: Any, level: float = 0.9, *, given: Any = None) -> Array:
-        """(n,) whether each θ lies in the region of its x."""
-        self.null.check(check_level(level))
+        """(n,) whether each θ lies in the region of its x, that is, whether its p-value exceeds 1 - level."""
+        self.null.check(level)
         return accepted(self.pvalue(theta, x, given=given), level)
 
     def critical_value(self, theta: Any, level: float = 0.9, *, given: Any = None) -> Array:
-        """(n,) the largest value of the statistic that accepts each θ, at the conditions in `given`."""
-        self.null.check(check_level(level))
+        """(n,) the largest value of the statistic at which each θ is accepted.
+
+        Args:
+            given: the values of the known conditions, if there are any: (n, g), or one row for every θ.
+        """
+        self.null.check(level)
         theta = self._parameters(theta)
         known = np.empty((1, 0)) if given is None else as_table(given, "given").values
         if known.shape[1] != len(self.conditions):
@@ -95,28 +112,29 @@ class Belt:
         return in_place(self.null.critical(theta[inside], known[inside], level), inside)
 
     def region(self, x: Any, level: float = 0.9, *, given: Any = None, executor: Any = None) -> Regions:
-        """The confidence region of each observation. With `executor`, chunks of rows run on its workers."""
-        self.null.check(check_level(level))
+        """The confidence region of each observation: every θ in the space whose p-value exceeds 1 - level.
+
+        Its `.lower` and `.upper` are (n, p), in the units of θ, for up to 10 parameters of interest.
+        """
+        self.null.check(level)
         if len(self.space) > MAX_REGION_PARAMETERS:
             raise ValueError(
                 f"Regions are limited to {MAX_REGION_PARAMETERS} parameters, not {len(self.space)}. "
                 "Choose some with interest=, or use pvalue and covers."
             )
-        observations, nodes = self.schema.read(x, given), self._nodes
+        observations, _ = read_x(x, given, self.schema), self._nodes  # found here, and not by each worker
         rows = 1 << 17 >> 5 * min(len(self.space) - 1, 2)
         chunks = observations.chunks(most=rows if executor is None else min(rows, len(observations) // 8 + 1))
         parts, flags, start = [], [], 0
         with progress("Regions", len(observations)) as advance:
-            for pieces, usable, unusual in map_ordered(
-                partial(self._invert_chunk, level, nodes), chunks, executor
-            ):
+            for pieces, usable, unusual in map_ordered(partial(self._invert_chunk, level), chunks, executor):
                 parts.append(pieces._replace(owner=start + np.flatnonzero(usable)[pieces.owner]))
                 flags.append((unusual, ~usable))
                 start += len(usable)
                 advance(len(usable))
 
         def accepts(row: int, theta: Array) -> Array:
-            one = self.summarise(observations[[row]].load())
+            one = self._summarise(observations[[row]].load())
             return self.null.excess(one.summary, one.conditions, level)(np.zeros(1, int), theta[None])[0]
 
         merged = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
@@ -124,77 +142,83 @@ class Belt:
         return Regions(self.space, level, merged, unusual, unusable, accepts)
 
     def upper_limit(self, x: Any, level: float = 0.95, *, cls: bool = True, given: Any = None) -> Limits:
-        """One-sided upper limits, with the band expected at the lower bound of the space.
+        """(n,) one-sided upper limits on the one parameter of interest, with the band expected for no signal.
 
-        With `cls`, each p-value is divided by that of the lower bound, so that a downward fluctuation
-        cannot exclude what the experiment has no sensitivity to. That only ever adds coverage.
+        Args:
+            cls: whether to exclude by CLs = p(θ) / p(the lower bound of the space), so that a downward
+                fluctuation cannot exclude what the experiment has no sensitivity to. It only adds coverage.
         """
-        return limits(self, self.chunks(x, given), check_level(level), 1, cls)
+        return limits(self._one_sided(1), self._invert, self.summarised(x, given), level, cls)
 
     def lower_limit(self, x: Any, level: float = 0.95, *, cls: bool = False, given: Any = None) -> Limits:
-        """One-sided lower limits: `upper_limit` mirrored."""
-        return limits(self, self.chunks(x, given), check_level(level), -1, cls)
+        """(n,) one-sided lower limits on the one parameter of interest: `upper_limit` mirrored.
+
+        Args:
+            cls: whether to exclude by p(θ) / p(the upper bound of the space).
+        """
+        return limits(self._one_sided(-1), self._invert, self.summarised(x, given), level, cls)
 
     def significance(self, x: Any, null: float | None = None, *, given: Any = None) -> Significance:
-        """How strongly each x favours a value above `null`: by default 0, or else the space's lower bound."""
-        return significance(self, self.chunks(x, given), null)
+        """(n,) how strongly each x favours θ above `null`: Z = Φ⁻¹(1 - p) in σ, from a one-sided p-value.
 
-    def summarise(self, blocks: Blocks) -> Summarised:
+        Args:
+            null: the value of θ that stands for no signal. By default it is 0, or else the lower bound.
+        """
+        return significance(self._one_sided(-1), self.summarised(x, given), null)
+
+    def summarised(self, x: Any, given: Any = None) -> Iterator[Summarised]:
+        """The observations as the null distribution takes them, a chunk of rows at a time."""
+        return map(self._summarise, read_x(x, given, self.schema).chunks())
+
+    def pvalue_of(self, theta: Array, summary: Array, conditions: Array) -> Array:
+        """`pvalue`, for observations that are summarised already and an (n, p) array of θ."""
+        known = self.space.contains(theta, SLACK) & self._calibrated_at(conditions)
+        theta = theta[known].clip(self.space.lower, self.space.upper)
+        return in_place(self.null.pvalue(theta, summary[known], conditions[known]), known)
+
+    def region_sizes(self, summary: Array, conditions: Array, level: float) -> Array:
+        """(n,) the length, area or volume of the regions of observations that are summarised already."""
+        pieces = self._invert(self.null.excess(summary, conditions, level), len(summary))
+        return np.bincount(pieces.owner, pieces.size, len(summary))
+
+    def plot(self, ax: Any = None, *, level: Any = 0.9, given: Any = None, points: int | None = None) -> Any:
+        """Draw the critical values against θ, and return the axes.
+
+        Args:
+            level: one confidence level, or several.
+            given: the values at which known conditions are held; by default their medians.
+            points: the number of θ along each axis.
+        """
+        return draw(self, ax, level=level, given=given, points=points)
+
+    def _summarise(self, blocks: Blocks) -> Summarised:
         usable, blocks = self.schema.keep_usable(blocks)
-        summary = self.statistic.summarise(blocks)
-        unusual = self.support.unusual(blocks)
-        known = self._conditions_of(blocks)
+        summary, unusual = self.statistic.summarise(blocks), self.support.unusual(blocks)
+        known = condition_values(self.conditions, blocks)
         somewhere = np.tile(self.space.lower + 0.382 * self.space.width, (len(summary), 1))
-        sound = ~np.isnan(self.statistic.paired(somewhere, summary)) & np.isfinite(known).all(axis=1)
+        sound = ~np.isnan(self.statistic.paired(somewhere, summary)) & self._calibrated_at(known)
         usable[usable] = sound
         return Summarised(usable, in_place(unusual[sound], usable, False), summary[sound], known[sound])
 
-    def _conditions_of(self, blocks: Blocks) -> Array:
-        """NaN for a row whose conditions are missing, or beyond those at which the belt was calibrated."""
-        known = condition_values(self.conditions, blocks)
-        if self.pairs is not None and self.conditions:
-            least, most = self.pairs.conditions.min(axis=0), self.pairs.conditions.max(axis=0)
-            slack = 0.05 * (most - least) + 1e-6 * np.abs(most)
-            known[~((known >= least - slack) & (known <= most + slack)).all(axis=1)] = np.nan
-        return known
+    def _calibrated_at(self, conditions: Array) -> Array:
+        """False for a row whose conditions are missing, or beyond those of the calibration pairs."""
+        if self.pairs is None or not self.conditions:
+            return np.ones(len(conditions), dtype=bool)
+        least, most = self.pairs.conditions.min(axis=0), self.pairs.conditions.max(axis=0)
+        slack = 0.05 * (most - least) + 1e-6 * np.abs(most)
+        return ((conditions >= least - slack) & (conditions <= most + slack)).all(axis=1)
 
-    def chunks(self, x: Any, given: Any) -> Iterator[Summarised]:
-        return map(self.summarise, self.schema.read(x, given).chunks())
-
-    def one_sided(self, direction: int) -> tuple[OneSided, Null]:
-        """The statistic that rejects θ above (1) or below (-1) the best fit, with its null distribution."""
+    def _one_sided(self, direction: int) -> CalibratedNull:
         if len(self.space) != 1:
             raise ValueError(
                 f"Limits and significance concern one parameter. Choose it from {self.space} with interest=."
             )
-        if self.pairs is None or self.edges is None:
-            raise ValueError("Limits and significance need a calibrated belt: use calibrate or toys.")
-        if direction not in self._one_sided:
-            statistic = OneSided(self.statistic, self.edges, direction)
-            self._one_sided[direction] = statistic, self._calibrate_signed(statistic, self.pairs)
-        return self._one_sided[direction]
-
-    def _calibrate_signed(self, statistic: OneSided, pairs: Calibration) -> Null:
-        return learn_null(statistic, replace(pairs, summary=statistic.extend(pairs.summary)), self.seed)
-
-    def typical_at(self, value: float, direction: int) -> Array:
-        """(5, m, k) summaries of observations at each σ of the band that θ = `value` gives."""
-        assert self.pairs is not None
-        statistic, null = self.one_sided(direction)
-        nearest = self.pairs.summary[np.argsort(np.abs(self.pairs.theta[:, 0] - value))[:3_000]]
-        below = null.pvalue(np.full((len(nearest), 1), value), statistic.extend(nearest), nearest[:, :0])
-        return nearest[band_rows(below, 1 if null.discrete else 3)]
-
-    def simulations_near(self, value: float) -> tuple[float, float]:
-        """The calibration pairs within about 2σ of `value`, which vouch for its tail, and all of them."""
-        assert self.pairs is not None and self.edges is not None
-        resolution = np.interp(value, [self.space.lower[0], self.space.upper[0]], self.edges.resolution[:, 0])
-        distance = np.abs(self.pairs.theta[:, 0] - value)
-        near = distance <= max(2 * resolution, np.sort(distance)[20])
-        return effective_size(self.pairs.weights[near]), len(near)
+        if direction not in self._sides:
+            self._sides[direction] = self.null.one_sided(direction)
+        return self._sides[direction]
 
     @cached_property
-    def _one_sided(self) -> dict[int, tuple[OneSided, Null]]:
+    def _sides(self) -> dict[int, CalibratedNull]:
         return {}
 
     def _parameters(self, theta: Any) -> Array:
@@ -211,39 +235,23 @@ class Belt:
             )
         return np.where(inside[:, None], values.clip(self.space.lower, self.space.upper), np.nan)
 
-    def _invert_chunk(self, level: float, nodes: Array, blocks: Blocks) -> tuple[Pieces, Array, Array]:
-        chunk = self.summarise(blocks)
+    def _invert_chunk(self, level: float, blocks: Blocks) -> tuple[Pieces, Array, Array]:
+        chunk = self._summarise(blocks)
         rows = same = np.arange(len(chunk.summary))
         if self.null.discrete:  # counts repeat
-            both = np.hstack([chunk.summary, chunk.conditions])
-            rows, same = distinct_rows(both)
-        excess = self.null.excess(chunk.summary[rows], chunk.conditions[rows], level)
-        pieces = self.invert(excess, len(rows), nodes)
-        by_row = Sets(
-            np.arange(len(pieces.owner)), offsets_of(np.bincount(pieces.owner, minlength=len(rows)))
-        )
-        copies = by_row[same]
-        return (
-            Pieces(copies.owners, *(part[copies.values] for part in pieces[1:])),
-            chunk.usable,
-            chunk.unusual,
-        )
+            rows, same = distinct_rows(np.hstack([chunk.summary, chunk.conditions]))
+        pieces = self._invert(self.null.excess(chunk.summary[rows], chunk.conditions[rows], level), len(rows))
+        counts = np.bincount(pieces.owner, minlength=len(rows))
+        copies = Sets(np.arange(len(pieces.owner)), offsets_of(counts))[same]
+        pieces = Pieces(copies.owners, *(part[copies.values] for part in pieces[1:]))
+        return pieces, chunk.usable, chunk.unusual
 
-    def invert(self, excess: Any, n: int, nodes: Array | None = None) -> Pieces:
-        return invert(excess, n, self.space, self._nodes if nodes is None else nodes)
+    def _invert(self, excess: Batched, n: int) -> Pieces:
+        return invert(excess, n, self.space, self._nodes, frugal=self.null.simulates)
 
     @cached_property
     def _nodes(self) -> Array:
-        return first_scan(self.null, self.space, self.pairs)
-
-    def signature(self) -> Array:
-        """Answers on a few rows, by which `load` recognises the user's own objects."""
-        points = self.space.lower + self.space.width * spread(5, len(self.space))
-        return self.statistic.evaluate(points[None], self.statistic.summarise(self.support.examples)[:, None])
+        return first_scan(self.null)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__} of {self.statistic!r} on {self.space}: {self.null}"
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Critical values against θ."""
-        return draw(self, ax, **options)
+        return f"Belt of {self.statistic!r} on {self.space}: {self.null}"

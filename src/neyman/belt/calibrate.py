@@ -1,8 +1,10 @@
-"""`calibrate`: from a statistic and pairs, or a simulator, to a belt."""
+"""`calibrate` and `toys`: from a statistic and pairs, or a simulator, to a belt."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,15 +13,17 @@ import numpy as np
 
 from neyman.belt.belt import Belt
 from neyman.belt.further_draws import adaptive_draws, on_bounds
-from neyman.data import GIVEN
-from neyman.data.inputs import as_table, check_level
-from neyman.data.pairs import Pairs, as_pairs, condition_values
+from neyman.data.glossary import explained
+from neyman.data.input_check import as_pairs
+from neyman.data.inputs import as_table
+from neyman.data.pairs import Pairs, condition_values
 from neyman.data.space import Space
 from neyman.data.support import Support
-from neyman.null.calibration import Calibration, Outcomes
+from neyman.null.calibration import Calibration, Outcomes, interest_first
 from neyman.null.edges import Edges
-from neyman.null.learning import learn_null
-from neyman.null.regressors import LEVELS, fit_quantiles
+from neyman.null.learned import LearnedNull
+from neyman.null.regressors import LEVELS, Regressors
+from neyman.null.toys import ToyNull
 from neyman.numerics import Array
 from neyman.numerics.progress import progress
 from neyman.simulation import Simulator, open_executor, simulate, simulate_at
@@ -30,6 +34,7 @@ BOUNDS_SHARE = 0.1  # of simulated calibration pairs, put on the bounds, where a
 _ROUNDS = 3
 
 
+@explained
 def calibrate(
     statistic: Any,
     theta: Any = None,
@@ -50,19 +55,25 @@ def calibrate(
     store: Any = None,
     seed: int = 0,
 ) -> Belt:
-    """Learn the distribution of `statistic` at every θ, from pairs that it was not trained on.
+    """Learn the distribution of `statistic` at every θ, and return the `Belt` that follows from it.
 
-    interest: the parameters that regions are for. The rest are nuisances, and sets cover at all their values.
-    given: columns of x, or separate values, that are known; coverage then holds at each of their values.
-    regressor: a quantile regressor to use in place of the built-in estimate, fitted at each of `levels`.
-    adaptive: spend a simulator's `n` draws where the critical value is least certain, and, if there are
-        `observed` data, where it decides the edge of their regions.
+    Give pairs (theta, x) that the statistic was not trained on, or else a simulator and a space.
+
+    Args:
+        statistic: what is tested, such as `likelihood_ratio(model)` or `waldo(model)`; or your own
+            ``f(theta, x)``, which broadcasts over leading axes and is large where θ fits badly.
+        space: a `Space`: the names and bounds of the parameters. With pairs, it defaults to their range.
+        n: the number of pairs to simulate; by default 100,000.
+        regressor: a quantile regressor to use in place of the built-in estimate, or a function from a level
+            to one.
+        levels: the confidence levels at which `regressor` is fitted. Those between them are interpolated.
+        adaptive: whether to spend 70% of the draws where the critical value is least certain.
+        observed: observations, in the form of x. Draws then go where they decide the edges of their regions.
     """
     statistic = as_statistic(statistic)
-    quantiles = (
-        None if regressor is None else partial(fit_quantiles, regressor, list(map(check_level, levels)), seed)
-    )
-    build = partial(belt_from, statistic, interest=interest, seed=seed, quantiles=quantiles)
+    regressors = None if regressor is None else Regressors.of(regressor, levels, seed)
+    build = partial(belt_from, statistic, interest=interest, seed=seed, regressors=regressors)
+    checked = partial(as_pairs, weights=weights, given=given, space=space, schema=statistic.schema)
     if simulator is None:
         if adaptive or observed is not None or n is not None or proposal is not None:
             raise ValueError(
@@ -72,9 +83,7 @@ def calibrate(
             table = as_table(theta, "theta") if theta is not None else None
             if table and table.names is None and table.values.shape[1] == len(statistic.parameters):
                 theta = replace(table, names=statistic.parameters)
-        pairs = as_pairs(theta, x, weights=weights, given=given, space=space).require(
-            LEAST_PAIRS, "calibration"
-        )
+        pairs = checked(theta, x).require(LEAST_PAIRS, "calibration")
         return build(pairs, space or Space.around(pairs.names, pairs.theta))
 
     space, n = check_simulated(theta, x, weights, space, n)
@@ -86,7 +95,7 @@ def calibrate(
         first = simulate(
             simulator, space, n - later, seed=(seed, 2), proposal=proposal, executor=workers, store=store
         )
-        pairs, rng = as_pairs(*first, given=given, space=space), np.random.default_rng((seed, 2))
+        pairs, rng = checked(*first), np.random.default_rng((seed, 2))
         for step, part in enumerate(np.array_split(np.arange(later), _ROUNDS if adaptive else 1)):
             if adaptive:
                 more = adaptive_draws(build(pairs, space), space, len(part), observed, rng)
@@ -94,6 +103,38 @@ def calibrate(
                 more = on_bounds(space, len(part), rng)
             pairs = extended(pairs, simulator, more, (seed, 3, step), workers)
     return build(pairs, space)
+
+
+@explained
+def toys(
+    statistic: Any,
+    simulator: Simulator,
+    space: Space,
+    n: int = 10_000,
+    *,
+    interest: Any = None,
+    seed: int = 0,
+    executor: Any = None,
+) -> Belt:
+    """A `Belt` by direct Monte Carlo, which simulates afresh at each θ that it tests.
+
+    Its p-value, (1 + toys with T ≥ t) / (1 + n), is valid for any n. With nuisances, it is the largest over
+    9 to 32 values of them. A region stops early at each θ that is clearly in or out, and so spends its
+    simulations near the end points.
+
+    Args:
+        statistic: what is tested, such as `likelihood_ratio(model)` or `waldo(model)`; or your own
+            ``f(theta, x)``, which broadcasts over leading axes and is large where θ fits badly.
+        n: the number of toys at each θ.
+    """
+    stack = ExitStack()  # workers stay up for as long as the belt lives
+    executor = stack.enter_context(open_executor(executor))
+    draws = simulate(simulator, space, int(np.clip(n // 5, 60, 2_000)), seed=(seed, 1), executor=executor)
+    pilot = as_pairs(*draws, space=space, schema=as_statistic(statistic).schema)
+    bound, pairs = calibration_of(statistic, pilot.require(30, "starting toys"), space, interest)
+    null = ToyNull(bound, pairs, Edges.of(bound, pairs), simulator, pilot.schema, n, seed, executor)
+    weakref.finalize(null, stack.close)
+    return Belt(null, pilot.schema, (), Support.of(pilot.x), pilot.dropped)
 
 
 def check_simulated(
@@ -115,33 +156,17 @@ def extended(pairs: Pairs, simulator: Simulator, theta: Array, seed: Any, execut
 
 
 def belt_from(
-    statistic: Statistic, pairs: Pairs, space: Space, interest: Any, seed: int, quantiles: Any = None
+    statistic: Statistic, pairs: Pairs, space: Space, interest: Any, seed: int, regressors: Any = None
 ) -> Belt:
-    pairs.require(LEAST_PAIRS, "calibration")
-    if statistic.schema:  # the model decides which columns count, and in what order
-        pairs = pairs.read_as(statistic.schema)
     implied = getattr(getattr(statistic, "model", None), "conditions", ())
-    pairs = replace(pairs, conditions=pairs.conditions + implied)
-    statistic, calibration, edges = calibration_of(statistic, pairs, space, interest)
-    null = learn_null(statistic, calibration, seed, edges, quantiles=quantiles)
-    support = Support.of(pairs.x)
-    return Belt(
-        statistic,
-        edges.space,
-        null,
-        pairs.schema,
-        pairs.conditions,
-        support,
-        calibration,
-        edges,
-        pairs.dropped,
-        seed,
-    )
+    pairs = replace(pairs.require(LEAST_PAIRS, "calibration"), conditions=pairs.conditions + implied)
+    null = LearnedNull.fit(*calibration_of(statistic, pairs, space, interest), seed, regressors)
+    return Belt(null, pairs.schema, pairs.conditions, Support.of(pairs.x), pairs.dropped)
 
 
 def calibration_of(
     statistic: Any, pairs: Pairs, space: Space, interest: Any
-) -> tuple[Statistic, Calibration, Edges]:
+) -> tuple[Statistic, Calibration]:
     """The statistic as a function of the parameters of interest, and the pairs as it sees them."""
     statistic, sample = as_statistic(statistic), pairs.x.sample(64).load()
     wanted = space.index(space.names if interest is None else interest)
@@ -153,33 +178,23 @@ def calibration_of(
         statistic = profiled(statistic, space.select(taken), [taken.index(i) for i in wanted], sample)
     _check_filled(pairs, space)
 
+    summary, known = summarised(statistic, pairs, "Calibrating")
+    if np.isnan(known).any():
+        raise ValueError("The known conditions (given=) have missing values. Fill them, or drop those rows.")
+    names = space.select(wanted).names
+    theta = pairs.theta[:, interest_first(space, names)]
+    return statistic, Calibration(space, names, theta, summary, known, pairs.weights, Outcomes.of(pairs))
+
+
+def summarised(statistic: Statistic, pairs: Pairs, label: str) -> tuple[Array, Array]:
+    """Each x as the statistic sees it, and its known conditions."""
     summaries, conditions = [], []
-    with progress("Calibrating", len(pairs)) as advance:
+    with progress(label, len(pairs)) as advance:
         for blocks in pairs.x.chunks():
             summaries.append(statistic.summarise(blocks))
             conditions.append(condition_values(pairs.conditions, blocks))
             advance(len(summaries[-1]))
-    order = wanted + [i for i in range(len(space)) if i not in wanted]
-    theta, summary, known = pairs.theta[:, order], np.concatenate(summaries), np.concatenate(conditions)
-    if np.isnan(known).any():
-        raise ValueError(
-            f"The known conditions ({GIVEN}=) have missing values. Fill them, or drop those rows."
-        )
-    calibration = Calibration(
-        space.select(order),
-        len(wanted),
-        space.names,
-        theta,
-        summary,
-        known,
-        pairs.weights,
-        Outcomes.of(pairs),
-    )
-    return (
-        statistic,
-        calibration,
-        Edges.of(statistic, space.select(wanted), theta[:, : len(wanted)], summary, known),
-    )
+    return np.concatenate(summaries), np.concatenate(conditions)
 
 
 def parameters_taken(names: tuple[str, ...] | None, space: Space, wanted: list[int]) -> list[int]:

@@ -29,7 +29,7 @@ def adaptive_draws(belt: Belt, space: Space, n: int, observed: Any, rng: np.rand
     root = np.linalg.cholesky(np.linalg.inv(gram + 100 * np.eye(len(gram))))  # wiggles of 0.1σ are plausible
     need = (basis.predict(candidates, root) ** 2).sum(axis=1)
     if observed is not None:
-        chunk = next(belt.chunks(observed, None))
+        chunk = next(belt.summarised(observed))
         scores = belt.null.scores(chunk.summary, chunk.conditions)  # type: ignore[attr-defined]
         z = scores(np.arange(min(len(chunk.summary), 16)), candidates[None, :, : pairs.interest])
         need *= np.exp(-((z - 1.3) ** 2) / 2).max(axis=0, initial=0) + 1e-4  # the usual levels' end points

@@ -2,58 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from neyman.data import Blocks
 from neyman.data.results import Result, flag_text
-from neyman.null.edges import Edges
+from neyman.null.one_sided import BAND
+from neyman.null.protocol import CalibratedNull
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows, in_place
-from neyman.numerics.optimise import search
-from neyman.statistics import Statistic
 
-BAND = (-2, -1, 0, 1, 2)
 _FIVE_SIGMA = 2.867e-7
-_SEEN = 3  # a p-value is quoted once this many simulations are expected beyond the observation
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class OneSided(Statistic):
-    """The signed root of `base` above its minimum: large when θ lies beyond the best fit in `direction`.
-
-    A best fit held at a bound is treated as a Gaussian measurement's would be. At a fixed θ that changes no
-    test, and it keeps the distribution close to one normal curve right up to the bound.
-    """
-
-    base: Statistic
-    edges: Edges
-    direction: int
-
-    def summarise(self, blocks: Blocks) -> Array:
-        return self.extend(self.base.summarise(blocks))
-
-    def extend(self, summary: Array) -> Array:
-        space = self.edges.space
-        first, same = distinct_rows(summary)
-        best, least = search(self.base.against(summary[first]), len(first), space.lower, space.upper)
-        return np.column_stack([summary, best[same], least[same]])
-
-    def evaluate(self, theta: Array, summary: Array) -> Array:
-        theta = self.edges.inset(theta)
-        rise = self.base.evaluate(theta, summary[..., :-2]) - summary[..., -1]
-        return self.direction * self.edges.signed_root(
-            rise, theta[..., 0] > summary[..., -2], self.edges.distances(theta)
-        )
+_LEAST_BEYOND = 3  # a p-value is quoted once this many simulations are expected beyond the observation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Limits(Result):
-    """(n,) limits. `expected` holds the limits at -2, -1, 0, 1 and 2σ for data with no signal.
+    """(n,) limits in `value`, in the units of θ, and those `expected` with no signal, at -2σ to +2σ.
 
     `beyond_space`: every value up to the bound is allowed, so the limit lies further out, and `value` is
     infinite. `empty`: every value is excluded, and `value` is NaN.
@@ -105,6 +73,7 @@ class Significance(Result):
 
     @property
     def value(self) -> Array:
+        """(n,) Z = Φ⁻¹(1 - p), in σ."""
         return -ndtri(self.pvalue)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
@@ -124,58 +93,55 @@ class Significance(Result):
         return {"significance": self.value, "pvalue": self.pvalue, "flags": flags}
 
 
-def limits(belt: Any, chunks: Iterable[Any], level: float, direction: int, cls: bool) -> Limits:
-    statistic, null = belt.one_sided(direction)
-    null.check(level)
-    near, far = (float(end[0]) for end in (belt.space.lower, belt.space.upper)[::direction])
+def limits(null: CalibratedNull, invert: Any, chunks: Iterable[Any], level: float, cls: bool) -> Limits:
+    """``invert(excess, n)`` gives the pieces of n regions."""
+    level, space, direction = null.check(level), null.space, null.statistic.direction
+    near, far = (float(end[0]) for end in (space.lower, space.upper)[::direction])
 
     def solve(summary: Array, conditions: Array) -> Array:
         first, same = distinct_rows(np.hstack([summary, conditions]))
-        summary, conditions = statistic.extend(summary[first]), conditions[first]
+        summary, conditions = summary[first], conditions[first]
         excess = (
             null.cls_excess(summary, conditions, level, near)
             if cls
             else null.excess(summary, conditions, level)
         )
-        pieces, value = belt.invert(excess, len(summary)), np.full(len(summary), np.nan)
+        pieces, value = invert(excess, len(summary)), np.full(len(summary), np.nan)
         np.fmax.at(value, pieces.owner, direction * (pieces.upper if direction > 0 else pieces.lower)[:, 0])
         return direction * np.where(value >= direction * far, np.inf, value)[same]
 
-    parts = [(in_place(solve(c.summary, c.conditions), c.usable), c.unusual, ~c.usable) for c in chunks]
-    value, unusual, unusable = map(np.concatenate, zip(*parts, strict=True))
-
+    value, unusual, unusable = _for_all(solve, null, chunks)
     expected = np.full(len(BAND), np.nan)
-    if not belt.conditions:
-        typical = belt.typical_at(near, direction)
+    if not null.pairs.conditions.size:
+        typical = null.typical_at(near)
         found = solve(typical.reshape(-1, typical.shape[2]), np.empty((typical[..., 0].size, 0)))
         expected = np.sort(found.reshape(len(BAND), -1), axis=1)[::direction, typical.shape[1] // 2]
     side, empty = "upper" if direction > 0 else "lower", np.isnan(value) & ~unusable
     return Limits(
-        belt.space.names[0], side, level, cls, value, expected, np.isinf(value), empty, unusual, unusable
+        space.names[0], side, level, cls, value, expected, np.isinf(value), empty, unusual, unusable
     )
 
 
-def band_rows(share_below: Array, count: int) -> Array:
-    """(5, count) rows at each σ of the band, given the chance of a smaller limit than each row's."""
-    order = np.argsort(share_below)
-    first = np.searchsorted(share_below[order], ndtr(BAND))
-    return order[(first[:, None] + np.arange(count)).clip(max=len(order) - 1)]
-
-
-def significance(belt: Any, chunks: Iterable[Any], null: float | None) -> Significance:
-    statistic, tests = belt.one_sided(-1)
-    lower, upper = belt.space.lower[0], belt.space.upper[0]
+def significance(tests: CalibratedNull, chunks: Iterable[Any], null: float | None) -> Significance:
+    lower, upper = tests.space.lower[0], tests.space.upper[0]
     null = (0.0 if lower <= 0 < upper else float(lower)) if null is None else null
     if not lower <= null <= upper:
-        raise ValueError(f"null={null} lies outside {belt.space}, where nothing is claimed.")
-    parts = []
-    for chunk in chunks:
-        p = tests.pvalue(
-            np.full((len(chunk.summary), 1), null), statistic.extend(chunk.summary), chunk.conditions
-        )
-        parts.append((in_place(p, chunk.usable), chunk.unusual, ~chunk.usable))
-    p, unusual, unusable = map(np.concatenate, zip(*parts, strict=True))
-    nearby, total = belt.simulations_near(null)
-    floor = min(_SEEN / nearby, 0.5)
+        raise ValueError(f"null={null} lies outside {tests.space}, where nothing is claimed.")
+
+    def pvalue(summary: Array, conditions: Array) -> Array:
+        return tests.pvalue(np.full((len(summary), 1), null), summary, conditions)
+
+    p, unusual, unusable = _for_all(pvalue, tests, chunks)
+    nearby, total = tests.simulations_near(null)
+    floor = min(_LEAST_BEYOND / nearby, 0.5)
     needed = int(float(f"{10 / _FIVE_SIGMA * total / nearby:.1e}"))
-    return Significance(belt.space.names[0], null, p.clip(floor), p < floor, needed, unusual, unusable)
+    return Significance(tests.space.names[0], null, p.clip(floor), p < floor, needed, unusual, unusable)
+
+
+def _for_all(answer: Callable[[Array, Array], Array], null: CalibratedNull, chunks: Iterable[Any]) -> Any:
+    """``answer(summary, conditions)`` for every observation, and which are unusual and which unusable."""
+    parts = [
+        (in_place(answer(null.statistic.extend(c.summary), c.conditions), c.usable), c.unusual, ~c.usable)
+        for c in chunks
+    ]
+    return map(np.concatenate, zip(*parts, strict=True))

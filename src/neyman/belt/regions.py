@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -29,11 +29,10 @@ class Piece:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regions(Result):
-    """One region for each observation. `regions[i]` lists its pieces.
+    """One confidence region for each observation. `regions[i]` lists its pieces.
 
-    `lower` and `upper` (n, d) enclose all pieces, and are NaN for a region that is `empty` (no θ passes)
-    or `unusable` (the row has NaN). `at_edge` marks contact with a bound of the space, and `unusual` an x
-    unlike anything simulated.
+    `lower` and `upper` are NaN for a region that is `empty`, or whose row is `unusable` because it has NaN.
+    `unusual` marks an x that is unlike anything simulated.
     """
 
     space: Space
@@ -41,7 +40,7 @@ class Regions(Result):
     parts: Pieces
     unusual: Array
     unusable: Array
-    accepts: Callable[[int, Array], Array] = field(compare=False)  # (row, (m, d) θ) to the excess, for plots
+    accepts: Callable[[int, Array], Array]  # (row, (m, d) θ) to the excess, for plots
 
     def __len__(self) -> int:
         return len(self.unusable)
@@ -63,32 +62,39 @@ class Regions(Result):
 
     @cached_property
     def lower(self) -> Array:
+        """(n, d) the least value of each parameter in each region, in the units of θ."""
         return self._hull(self.parts.lower, np.minimum)
 
     @cached_property
     def upper(self) -> Array:
+        """(n, d) the greatest value of each parameter in each region, in the units of θ."""
         return self._hull(self.parts.upper, np.maximum)
 
     @cached_property
     def size(self) -> Array:
+        """(n,) the length, area or volume of each region, over all its pieces."""
         return np.where(self.unusable, np.nan, np.bincount(self.parts.owner, self.parts.size, len(self)))
 
     @cached_property
     def pieces(self) -> Array:
+        """(n,) the number of separate pieces."""
         return np.bincount(self.parts.owner, minlength=len(self))
 
     @cached_property
     def empty(self) -> Array:
+        """(n,) whether no θ in the space passes."""
         return (self.pieces == 0) & ~self.unusable
 
     @cached_property
     def at_edge(self) -> Array:
+        """(n,) whether the region reaches a bound of the space, beyond which nothing is claimed."""
         slack = 1e-9 * self.space.width
         touches = (self.lower <= self.space.lower + slack) | (self.upper >= self.space.upper - slack)
         return np.any(touches, axis=1)
 
     @property
     def flags(self) -> dict[str, Array]:
+        """The (n,) flags by name."""
         return {name: getattr(self, name) for name in ("empty", "at_edge", "unusual", "unusable")}
 
     def heading(self) -> str:

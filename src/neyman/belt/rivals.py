@@ -6,43 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, ndtr
+from scipy.special import chdtri, ndtr
 
 from neyman.belt.belt import Belt
 from neyman.data import Blocks
+from neyman.data.glossary import explained
 from neyman.data.pairs import Dropped
 from neyman.data.space import Space
+from neyman.null.assumed import ChiSquare
 from neyman.numerics import Array
-from neyman.numerics.optimise import Batched
+from neyman.numerics.quantile_table import QuantileTable
 from neyman.numerics.threads import over_rows
 from neyman.statistics import Statistic, posterior_density, waldo
 
 _MASSES = np.concatenate([[1e-3], ndtr(np.linspace(-2, 3.3, 54))])
-
-
-@dataclass(frozen=True, eq=False)
-class ChiSquare:
-    """The assumption that a statistic is χ²."""
-
-    statistic: Statistic
-    freedom: int
-    discrete = False
-
-    def __str__(self) -> str:
-        return "not calibrated"
-
-    def check(self, level: float) -> None:
-        """An assumption has no limit of resolution."""
-
-    def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array:
-        return chdtrc(self.freedom, self.statistic.paired(theta, summary))
-
-    def critical(self, theta: Array, conditions: Array, level: float) -> Array:
-        return np.full(len(theta), chdtri(self.freedom, 1 - level))
-
-    def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
-        values, critical = self.statistic.against(summary), chdtri(self.freedom, 1 - level)
-        return lambda rows, points: values(rows, points) / critical - 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,37 +44,39 @@ class Credibility(Statistic):
         return np.hstack([summary, over_rows(thresholds, len(summary), 2_048)])
 
     def evaluate(self, theta: Array, summary: Array) -> Array:
-        own, rungs = np.split(summary, [-len(_MASSES)], axis=-1)
-        value, chi = self.density.evaluate(theta, own), chdtri(theta.shape[-1], 1 - _MASSES)
-        climbed = (value[..., None] - rungs[..., :-1]) / np.diff(rungs).clip(1e-12)
-        return chi[0] + climbed.clip(0, 1) @ np.diff(chi) + (value - rungs[..., -1]).clip(0)
+        own, thresholds = np.split(summary, [-len(_MASSES)], axis=-1)
+        table = QuantileTable(thresholds.reshape(-1, len(_MASSES)), chdtri(theta.shape[-1], 1 - _MASSES))
+        row = np.arange(len(table.quantiles)).reshape(summary.shape[:-1])
+        chi_square, beyond = table.look_up(self.density.evaluate(theta, own), row)
+        return chi_square + beyond.clip(0)
 
     def __repr__(self) -> str:
         return f"credibility({type(self.density.model).__name__})"
 
 
+@explained
 def prediction_sets(model: Any, space: Space | None = None) -> Belt:
-    """The model's estimate ± z σ, or that ellipsoid. They need not cover."""
+    """The uncalibrated sets (θ̂ - θ)ᵀ V⁻¹ (θ̂ - θ) ≤ χ², or θ̂ ± z σ, as a `Belt`. They need not cover.
+
+    Args:
+        model: a fitted model.
+        space: where the sets are sought; by default the range of the training θ.
+    """
     return _assumed(waldo(model), model, space)
 
 
+@explained
 def credible_regions(model: Any, space: Space | None = None) -> Belt:
-    """Highest-posterior-density regions. They cover on average over the prior, and not at each θ."""
+    """Highest-posterior-density regions, as a `Belt`. They cover on average over the prior, not at each θ.
+
+    Args:
+        model: a fitted model with a likelihood or a posterior.
+        space: where the sets are sought; by default the range of the training θ.
+    """
     return _assumed(Credibility(posterior_density(model)), model, space)
 
 
 def _assumed(statistic: Statistic, model: Any, space: Space | None) -> Belt:
-    seen = model.fitted
-    space = space or seen.space
-    return Belt(
-        statistic,
-        space,
-        ChiSquare(statistic, len(space)),
-        seen.schema,
-        (),
-        seen.support,
-        None,
-        None,
-        Dropped({}),
-        0,
-    )
+    training = model.fitted
+    null = ChiSquare(statistic, space or training.space)
+    return Belt(null, training.schema, (), training.support, Dropped({}))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import betainc, betaincinv
 
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_array, as_theta, as_weights, check_lengths, check_level
 from neyman.data.results import Result
 from neyman.numerics import Array
@@ -59,9 +60,12 @@ class Band(Result):
         return {"coverage": self.value, "lower": self.lower, "upper": self.upper}
 
 
+@explained
 @dataclass(frozen=True, eq=False, repr=False)
 class Coverage(Result):
-    """The verdict is "fail" if some part of the space is measurably below ``level - tolerance``, "pass" if
+    """How often intervals held the truth: the `verdict`, the overall `mean`, and the `worst` place.
+
+    The verdict is "fail" if some part of the space is measurably below ``level - tolerance``, "pass" if
     none is and every fifth of every parameter is measurably above ``level - 4 * tolerance``, and otherwise
     "inconclusive". The tolerance is a tenth of ``1 - level``, and at most 0.02.
     """
@@ -78,6 +82,7 @@ class Coverage(Result):
 
     @property
     def ok(self) -> bool:
+        """False only if the verdict is "fail"."""
         return self.verdict != "fail"
 
     @property
@@ -100,6 +105,7 @@ class Coverage(Result):
         return dict(zip(keys, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
     def at(self, theta: Any) -> Band:
+        """(n,) smooth estimates of the coverage at each θ, in a 95% band that holds at all θ at once."""
         basis, best, wary, reach = self._smooth
         design = basis.design(as_theta(theta, self.names)[0])
         value, middle = (self.mean + design @ fit.coefficients for fit in (best, wary))
@@ -138,10 +144,13 @@ class Coverage(Result):
         )
 
 
+@explained
 def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = None) -> Coverage:
-    """Check anyone's intervals, from each pair's θ and whether its interval held it.
+    """Check whether anyone's intervals cover at every θ, by exact binomial tests in cells of several sizes.
 
-    Put nuisance parameters and known conditions in `theta` too, and they are checked as well.
+    Args:
+        theta: (n, d) true values. Add nuisances and known conditions as columns, and they are checked too.
+        covered: (n,) whether each pair's interval held its θ.
     """
     level, (theta, names) = check_level(level), as_theta(theta)
     covered = as_array(covered, "covered").ravel()
@@ -184,18 +193,6 @@ def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = Non
     verdict = "fail" if alarm < _FALSE_ALARMS else "pass" if shown else "inconclusive"
     mean = float(np.average(covered, weights=weights))
     return Coverage(names, level, verdict, mean, effective_size(weights), worst, theta, covered, weights)
-
-
-def overall_verdict(checks: list[Coverage]) -> str:
-    """Of several levels: fail if any fails, and pass if most pass."""
-    verdicts = [check.verdict for check in checks]
-    return (
-        "fail"
-        if "fail" in verdicts
-        else "pass"
-        if verdicts.count("pass") > len(verdicts) / 2
-        else "inconclusive"
-    )
 
 
 def _partitions(theta: Array) -> Iterator[tuple[tuple[int, ...], Array]]:

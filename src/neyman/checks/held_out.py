@@ -2,39 +2,56 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from neyman.belt.belt import Belt
+from neyman.belt.calibrate import summarised
 from neyman.data import Table
-from neyman.data.pairs import Pairs, condition_names, condition_values
+from neyman.data.inputs import as_theta
+from neyman.data.pairs import Pairs, condition_names
 from neyman.data.results import Estimate
 from neyman.numerics import Array
 
-_SUMMARISED, _ESTIMATED = 2_000, 20_000  # rows kept for the report
+_ESTIMATED = 20_000  # rows whose estimates are kept, for the report
 
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """The pairs set aside for the check, as far as the report needs them."""
+    """The pairs that were set aside, in random order."""
 
     theta: Table  # every parameter, and then the known conditions
     weights: Array
+    summary: Array  # each x as the statistic sees it; a file of format version 1 held only the first rows
     pvalue: Array  # of each pair's own θ
-    summary: Array  # of the first rows, as the statistic sees them
     estimate: Estimate | None
 
 
 def run_check(model: Any, belt: Belt, pairs: Pairs) -> Check:
-    interest = pairs.theta[:, [pairs.names.index(name) for name in belt.space.names]]
-    pvalue, theta = belt.pvalue(interest, pairs.x), pairs.theta
-    if belt.conditions:
-        known = [condition_values(belt.conditions, blocks) for blocks in pairs.x.chunks()]
-        theta = np.hstack([theta, np.concatenate(known)])
+    summary, known = summarised(belt.statistic, replace(pairs, conditions=belt.conditions), "Checking")
     order = np.random.default_rng(0).permutation(len(pairs))  # so that the first rows are typical
-    x, names = pairs.x[order], (*pairs.names, *condition_names(belt.conditions, belt.schema))
-    summary = np.concatenate([belt.statistic.summarise(blocks) for blocks in x[:_SUMMARISED].chunks()])
-    estimate = model.estimate(x[:_ESTIMATED]).of(belt.space.names) if model and model.seen else None
-    return Check(Table(theta[order], names), pairs.weights[order], pvalue[order], summary, estimate)
+    names = (*pairs.names, *condition_names(belt.conditions, belt.schema))
+    theta, summary = Table(np.hstack([pairs.theta, known])[order], names), summary[order]
+    estimate = (
+        model.estimate(pairs.x[order[:_ESTIMATED]]).of(belt.space.names) if model and model.training else None
+    )
+    return Check(theta, pairs.weights[order], summary, _pvalues(belt, theta, summary), estimate)
+
+
+def redone(check: Check, belt: Belt) -> Check:
+    """The check for a belt that was calibrated again.
+
+    Rows that have no summary keep their p-values if those of the others have not moved, and go if they have.
+    """
+    n = len(check.summary)
+    pvalue = _pvalues(belt, check.theta[:n], check.summary)
+    if np.mean(np.isclose(pvalue, check.pvalue[:n], atol=0.005, equal_nan=True)) > 0.99:
+        return replace(check, pvalue=np.append(pvalue, check.pvalue[n:]))
+    return replace(check, theta=check.theta[:n], weights=check.weights[:n], pvalue=pvalue)
+
+
+def _pvalues(belt: Belt, theta: Table, summary: Array) -> Array:
+    conditions = theta.values[:, theta.values.shape[1] - len(belt.conditions) :]
+    return belt.pvalue_of(as_theta(theta, belt.space.names)[0], summary, conditions)

@@ -13,7 +13,7 @@ import numpy as np
 from neyman.belt.belt import Belt
 from neyman.checks.profiles import Column, Profile, axis_column, mean, named_theta, profile
 from neyman.data.inputs import as_theta, check_lengths, check_level
-from neyman.null.learned import accepted
+from neyman.null.protocol import accepted
 from neyman.numerics import Array
 from neyman.numerics.samples import effective_size
 

@@ -12,6 +12,7 @@ from neyman.belt.inversion import invert
 from neyman.belt.regions import Regions
 from neyman.checks.power import belt_of
 from neyman.data import Blocks
+from neyman.data.input_check import read_x
 from neyman.data.inputs import as_theta
 from neyman.data.results import Estimate, Result, flag_text
 from neyman.data.schema import Schema
@@ -79,7 +80,7 @@ def likelihood_scan(model: Any, x: Any, *, space: Space | None = None, given: An
     """Scan one observation under a model, or an analysis's, in `space` or the range of the training θ."""
     if hasattr(model, "belt"):
         model, space = model.model, space or (model.belt.space if model.belt.space == model.space else None)
-    trained = likelihood_ratio(model).seen
+    trained = likelihood_ratio(model).training
     assert trained is not None
     space = space or trained.space
     if set(space.names) == set(trained.space.names):
@@ -128,7 +129,7 @@ def surroundings(regions: Regions, row: int = 0, margin: float = 0.6) -> tuple[A
 
 
 def _only_row(schema: Schema, x: Any, given: Any) -> Blocks:
-    observations = schema.read(x, given)
+    observations = read_x(x, given, schema)
     if len(observations) != 1:
         raise ValueError(f"A scan is of one observation, and x has {len(observations):,}. Give x[i : i + 1].")
     blocks = observations.load()

@@ -14,7 +14,8 @@ import pandas as pd
 import pyarrow as pa
 
 from neyman.data import SOLE, Observations, Table, find_columns, join, offsets_of
-from neyman.data.inputs import as_observations, match_columns
+from neyman.data.blocks import match_columns
+from neyman.data.inputs import as_observations
 from neyman.data.results import flag_text
 from neyman.data.space import Space
 from neyman.files.reader import read_rows

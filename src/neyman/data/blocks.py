@@ -47,7 +47,13 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Sets:
-    """Ragged sets, end to end: set i is ``values[offsets[i]:offsets[i + 1]]``, of shape (mᵢ, k)."""
+    """Ragged sets, end to end: set i is ``values[offsets[i]:offsets[i + 1]]``, of shape (mᵢ, k).
+
+    Args:
+        values: (Σ mᵢ, k) the elements of all n sets, in any units.
+        offsets: (n + 1,) the row at which each set starts, and then the number of rows.
+        names: the k columns, if they have names.
+    """
 
     values: Array
     offsets: Array
@@ -55,6 +61,7 @@ class Sets:
 
     @property
     def sizes(self) -> Array:
+        """(n,) the number of elements in each set."""
         return np.diff(self.offsets)
 
     @property
@@ -80,14 +87,28 @@ class Sets:
 
 @dataclass(frozen=True, eq=False)
 class Cells(Sets):
-    """Sparse (n, z, y, x) grids: each event is the set of its non-zero cells, as rows (z, y, x, value)."""
+    """Sparse (n, z, y, x) grids: each event is the set of its cells that are not zero.
+
+    Args:
+        values: (hits, 4) rows of (z, y, x, value): a cell's three indices, and its content in any units.
+        offsets: (n + 1,) the row at which each event starts, and then the number of rows.
+        names: the four columns.
+        grid: the number of cells along z, y and x.
+    """
 
     names: tuple[str, ...] | None = ("z", "y", "x", "value")
     grid: tuple[int, ...] = ()
 
     @classmethod
     def from_hits(cls, cell: Array, value: Array, offsets: Array, grid: Sequence[int]) -> Self:
-        """Event i owns hits ``offsets[i]:offsets[i + 1]``, and `cell` is a flat index into `grid`."""
+        """Cells from lists of hits, without ever making the dense grid.
+
+        Args:
+            cell: (hits,) flat indices into `grid`.
+            value: (hits,) their contents.
+            offsets: (n + 1,) event i owns hits ``offsets[i]:offsets[i + 1]``.
+            grid: the number of cells along z, y and x.
+        """
         values = np.empty((len(cell), 4), dtype=np.float32)
         values[:, 0], values[:, 1], values[:, 2] = np.unravel_index(cell, tuple(grid))
         values[:, 3] = value
@@ -95,6 +116,11 @@ class Cells(Sets):
 
     @classmethod
     def from_dense(cls, dense: Array) -> Self:
+        """Cells from full grids.
+
+        Args:
+            dense: (n, z, y, x) contents.
+        """
         flat = dense.reshape(len(dense), np.prod(dense.shape[1:]))
         event, cell = np.nonzero(flat)
         offsets = offsets_of(np.bincount(event, minlength=len(dense)))
@@ -135,3 +161,29 @@ def join(parts: Sequence[Any]) -> Any:
     return replace(
         first, values=np.concatenate([recode(part, labels).values for part in parts]), labels=labels
     )
+
+
+def default_names(stem: str, count: int) -> tuple[str, ...]:
+    return (stem,) if count == 1 else tuple(f"{stem}{i}" for i in range(count))
+
+
+def match_columns(
+    block: Any, names: Sequence[str] | None, width: int, what: str, one_row: bool = False
+) -> Any:
+    """`block` with the columns seen before: by name where both have names, or else by position."""
+    if names and block.names:
+        columns = find_columns(names, block.names, what)
+        values = block.values if columns == list(range(len(block.names))) else block.values[:, columns]
+        if isinstance(block, Sets):
+            return replace(block, values=values, names=tuple(names))
+        found = {name: block.names[i] for name, i in zip(names, columns, strict=True)}
+        return Table(
+            values, tuple(names), {n: block.labels[f] for n, f in found.items() if f in block.labels}
+        )
+    values = block.values
+    if values.size == 0 or (one_row and values.size == width):
+        values = values.reshape(-1, width)
+    if values.shape[1] != width:
+        expected = f"{width} ({', '.join(names[:20])})" if names else width
+        raise ValueError(f"{what} has {values.shape[1]} columns, but {expected} are expected. Give the same.")
+    return replace(block, values=values, names=tuple(names) if names else None)

@@ -31,9 +31,14 @@ GLOSSARY = {
     "periodic": "the columns of x that are angles in radians, or a dict from a column to its period.",
     "hidden": "the widths of the network's hidden layers, such as (64, 64). By default they follow from x.",
     "max_steps": "the most training steps, of 256 pairs each. Training ends sooner once it stops gaining.",
+    "path": "the name of the file.",
+    "rng": "a NumPy `Generator`.",
+    "sample": "some observations, from which the scales of their columns are learned.",
+    "part": "the form and the columns of that part of x.",
     "ax": "the Matplotlib axes to draw on; by default those of a new figure.",
     "pairs": "`Pairs`: theta, x and weights that have been through the input check.",
     "blocks": "observations as the package holds them: a dict of `Table`, `Sets` or `Cells`, by part of x.",
+    "conditions": "(n, g) values of the known conditions, where g may be 0.",
     "summary": "(n, k) numbers from `summarise`, a row for each observation.",
 }
 

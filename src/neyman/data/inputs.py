@@ -1,4 +1,4 @@
-"""The one place where users' arrays, frames and sets become checked blocks."""
+"""Users' arrays, frames and sets, converted to blocks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from neyman.data.blocks import SOLE, Block, Cells, Sets, Table, find_columns, offsets_of
+from neyman.data.blocks import SOLE, Block, Cells, Sets, Table, default_names, match_columns, offsets_of
 from neyman.data.observations import Observations
 from neyman.numerics import Array
 
@@ -120,47 +120,11 @@ def check_lengths(**parts: Any) -> None:
         raise ValueError(f"The lengths differ: {lengths}. Give each the same rows, in the same order.")
 
 
-def align(theta: Array, x: Observations) -> tuple[Array, Observations]:
-    """θ and x with equally many rows. A single row of either serves every row of the other."""
-    if len(x) == 1:
-        x = x[np.zeros(len(theta), dtype=int)]
-    if len(theta) == 1:
-        theta = np.broadcast_to(theta, (len(x), theta.shape[1]))
-    check_lengths(theta=theta, x=x)
-    return theta, x
-
-
-def default_names(stem: str, count: int) -> tuple[str, ...]:
-    return (stem,) if count == 1 else tuple(f"{stem}{i}" for i in range(count))
-
-
 def is_flat(data: Any) -> bool:
     """Whether `data` is a bare list of numbers, which may be one row as well as one column."""
     if isinstance(data, list | tuple):
         return len(data) > 0 and np.ndim(data[0]) == 0
     return getattr(data, "ndim", None) == 1
-
-
-def match_columns(
-    block: Any, names: Sequence[str] | None, width: int, what: str, one_row: bool = False
-) -> Any:
-    """`block` with the columns seen before: by name where both have names, or else by position."""
-    if names and block.names:
-        columns = find_columns(names, block.names, what)
-        values = block.values if columns == list(range(len(block.names))) else block.values[:, columns]
-        if isinstance(block, Sets):
-            return replace(block, values=values, names=tuple(names))
-        found = {name: block.names[i] for name, i in zip(names, columns, strict=True)}
-        return Table(
-            values, tuple(names), {n: block.labels[f] for n, f in found.items() if f in block.labels}
-        )
-    values = block.values
-    if values.size == 0 or (one_row and values.size == width):
-        values = values.reshape(-1, width)
-    if values.shape[1] != width:
-        expected = f"{width} ({', '.join(names[:20])})" if names else width
-        raise ValueError(f"{what} has {values.shape[1]} columns, but {expected} are expected. Give the same.")
-    return replace(block, values=values, names=tuple(names) if names else None)
 
 
 def _check_width(width: int, what: str) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,8 +50,16 @@ class Observations:
     def __getitem__(self, rows: Any) -> Observations:
         return Observations(self.source, self.rows[rows])
 
+    def map(self, change: Callable[[Blocks], Blocks]) -> Observations:
+        """These rows, changed as they are loaded."""
+        return Observations.of(_Derived(len(self), partial(self._changed, change)))
+
+    def beside(self, other: Observations) -> Observations:
+        """The parts of both, row for row."""
+        return Observations.of(_Derived(len(self), partial(self._merged, other)))
+
     def followed_by(self, other: Observations) -> Observations:
-        return Observations.of(_Joined(self, other))
+        return Observations.of(_Derived(len(self) + len(other), partial(self._joined, other)))
 
     def load(self) -> Blocks:
         return self.source.take(self.rows)
@@ -68,17 +77,23 @@ class Observations:
         step = int(np.clip(numbers / self.numbers_a_row(), 1, most))
         return (self[start : start + step].load() for start in range(0, max(len(self), 1), step))
 
+    def _changed(self, change: Callable[[Blocks], Blocks], rows: Array) -> Blocks:
+        return change(self[rows].load())
 
-@dataclass(frozen=True, eq=False)
-class _Joined:
-    first: Observations
-    second: Observations
+    def _merged(self, other: Observations, rows: Array) -> Blocks:
+        return self[rows].load() | other[rows].load()
 
-    def __len__(self) -> int:
-        return len(self.first) + len(self.second)
-
-    def take(self, rows: Array) -> Blocks:
-        late = rows >= len(self.first)
-        first, second = self.first[rows[~late]].load(), self.second[rows[late] - len(self.first)].load()
+    def _joined(self, other: Observations, rows: Array) -> Blocks:
+        late = rows >= len(self)
+        first, second = self[rows[~late]].load(), other[rows[late] - len(self)].load()
         back = np.argsort(np.argsort(late, kind="stable"))
         return {key: join([first[key], second[key]])[back] for key in first}
+
+
+@dataclass(frozen=True, eq=False)
+class _Derived:
+    length: int
+    take: Any  # from rows to their blocks
+
+    def __len__(self) -> int:
+        return self.length

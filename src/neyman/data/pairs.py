@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data.blocks import GIVEN
-from neyman.data.inputs import as_observations, as_theta, as_weights, check_lengths
 from neyman.data.observations import Observations
-from neyman.data.schema import Schema, with_given
-from neyman.data.space import MAX_PARAMETERS, Space
+from neyman.data.schema import Schema
 from neyman.numerics import Array
 from neyman.numerics.samples import at_most, effective_size
 
@@ -81,21 +78,6 @@ class Pairs:
             dropped=self.dropped + other.dropped,
         )
 
-    def read_as(self, schema: Schema) -> Pairs:
-        """With x in the columns of `schema`, and then any known conditions that it lacks."""
-        if schema is self.schema:
-            return self
-        extra = {key: self.schema.parts[key] for key, _ in self.conditions if key not in schema.parts}
-        merged = Schema(schema.parts | extra)
-        conditions = tuple(
-            merged.locate(part.columns[i])[0]
-            if (part := self.schema.parts[key]).names and merged.parts[key].names
-            else (key, i)
-            for key, i in self.conditions
-        )
-        pairs = as_pairs(self.theta, self.x, weights=self.weights, schema=merged)
-        return replace(pairs, names=self.names, conditions=conditions, dropped=self.dropped + pairs.dropped)
-
     def split(self, shares: list[float], rng: np.random.Generator) -> list[Pairs]:
         """Random disjoint parts with these shares of the rows, and a last one with the rest."""
         cuts = (np.cumsum(shares) * len(self)).astype(int)
@@ -112,52 +94,6 @@ class Pairs:
         return self
 
 
-def as_pairs(
-    theta: Any,
-    x: Any,
-    *,
-    weights: Any = None,
-    given: Any = None,
-    space: Space | None = None,
-    schema: Schema | None = None,
-) -> Pairs:
-    """Check pairs, and drop those that cannot be used. `given` names columns of x, or holds values."""
-    if theta is None or x is None:
-        raise ValueError("Give both theta and x, or else a simulator and a space.")
-    theta, names = as_theta(theta, space.names if space else None)
-    if len(names) > MAX_PARAMETERS:
-        raise ValueError(
-            f"theta has {len(names):,} columns; the limit is {MAX_PARAMETERS}. It comes before x."
-        )
-    by_name = _names_columns(given)
-    x = schema.read(x, given) if schema else with_given(as_observations(x), None if by_name else given)
-    check_lengths(theta=theta, x=x)
-    if not schema:
-        schema = Schema.of(x)
-        x = schema.read(x)
-    weights = as_weights(weights, len(theta))
-
-    known = np.isfinite(theta).all(axis=1)
-    usable = np.concatenate([schema.usable(blocks) for blocks in x.chunks()])
-    tests = {
-        "with NaN or infinity in theta": known,
-        "with NaN or infinity in x": usable,
-        "with a zero, NaN or infinite weight": (weights > 0) & np.isfinite(weights),
-        "outside the space": space.contains(theta) if space else known,
-    }
-    keep, reasons = np.ones(len(theta), dtype=bool), {}
-    for reason, passed in tests.items():
-        if lost := int((keep & ~passed).sum()):
-            reasons[reason] = lost
-        keep &= passed
-    depends = [n for n, column in zip(names, theta[known].T, strict=True) if _varies(usable[known], column)]
-    conditions = schema.locate(given) if by_name else ()
-    if GIVEN in schema.parts:
-        conditions += tuple((GIVEN, i) for i in range(len(schema.parts[GIVEN].columns)))
-    pairs = Pairs(theta, names, x, weights, schema, conditions, Dropped(reasons, tuple(depends)))
-    return pairs if keep.all() else pairs[keep]
-
-
 def condition_values(conditions: Conditions, blocks: Any) -> Array:
     rows = len(next(iter(blocks.values())))
     columns = (np.log(blocks[key].sizes) if i == SIZE else blocks[key].values[:, i] for key, i in conditions)
@@ -170,18 +106,3 @@ def condition_names(conditions: Conditions, schema: Schema) -> list[str]:
         return "log(events)" if i == SIZE else part.columns[i] if part.names else f"{key}[{i}]"
 
     return [name(key, i) for key, i in conditions]
-
-
-def _names_columns(given: Any) -> bool:
-    if isinstance(given, list | tuple):
-        return len(given) <= MAX_PARAMETERS and all(isinstance(item, str | int) for item in given)
-    return isinstance(given, str)
-
-
-def _varies(passed: Array, column: Array) -> bool:
-    """Whether the share that passed differs between fifths of `column` (χ² test at 0.1%)."""
-    if passed.all() or passed.sum() < 5:
-        return False
-    fifths = np.array_split(passed[np.argsort(column)], 5)
-    rate = passed.mean()
-    return sum(len(f) * (f.mean() - rate) ** 2 for f in fifths) / (rate * (1 - rate)) > 18.47

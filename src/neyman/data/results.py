@@ -9,28 +9,38 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from neyman.data.glossary import explained
 from neyman.numerics import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@explained
 class Result:
     """A heading and a table, as text, in a notebook, as a data frame or as a figure."""
 
     def heading(self) -> str:
+        """What the result is, in words."""
         raise NotImplementedError
 
     def columns(self) -> dict[str, Any]:
+        """Its table, as (n,) arrays by name."""
         raise NotImplementedError
 
     def to_frame(self) -> pd.DataFrame:
+        """Its table, as a pandas data frame."""
         import pandas as pd
 
         return pd.DataFrame(self.columns())
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw on `ax`, or on a new figure, and return the axes."""
+        """Draw the result, and return the axes.
+
+        Args:
+            options: `label` and `color`, to overlay results. For a result with a row for each observation,
+                `rows` chooses them and `truth` gives their (n, d) true θ. docs/plots.md has the rest.
+        """
         return draw(self, ax, **options)
 
     def __repr__(self) -> str:
@@ -72,13 +82,18 @@ class Estimate(Result):
 
     @property
     def error(self) -> Array:
+        """(n, d) standard errors in the units of θ: the roots of the diagonal of `covariance`."""
         return np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
 
     def __len__(self) -> int:
         return len(self.value)
 
     def of(self, names: tuple[str, ...]) -> Estimate:
-        """For these parameters alone. A model that was given no names takes them in order."""
+        """The estimate of some parameters alone. A model that was given no names takes them in order.
+
+        Args:
+            names: the parameters to keep.
+        """
         if not set(names) <= set(self.names):
             return replace(self, names=names) if len(names) == len(self.names) else self
         kept = [self.names.index(name) for name in names]

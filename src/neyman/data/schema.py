@@ -8,8 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data.blocks import GIVEN, SOLE, Block, Blocks, Cells, Sets, Table, find_columns, recode
-from neyman.data.inputs import as_observations, as_table, check_lengths, default_names, is_flat, match_columns
+from neyman.data.blocks import (
+    GIVEN,
+    SOLE,
+    Block,
+    Blocks,
+    Cells,
+    Sets,
+    Table,
+    default_names,
+    find_columns,
+    match_columns,
+    recode,
+)
 from neyman.data.observations import Observations
 from neyman.numerics import Array
 
@@ -88,22 +99,6 @@ class Schema:
             blocks = x.sample(200_000).load()
         return cls({key: Part.of(block) for key, block in blocks.items()})
 
-    @classmethod
-    def guess(cls, x: Any, given: Any = None) -> Schema:
-        """For observations that come with no simulations to compare them to."""
-        return cls.of(with_given(as_observations(x), given))
-
-    def read(self, x: Any, given: Any = None) -> Observations:
-        """New observations with the columns seen before, in the same order."""
-        sole = self.parts.get(SOLE)
-        if sole and sole.form == "Table" and is_flat(x) and len(x) == len(sole.may_miss) > 1:
-            x = as_table(x, "x").values.T
-        elif sole and sole.form == "Sets" and isinstance(x, np.ndarray) and x.ndim == 3:
-            x = list(x)
-        observations = with_given(as_observations(x), given)
-        self.conform(observations[:1].load())
-        return Observations.of(_Conformed(observations, self))
-
     def locate(self, wanted: Any) -> tuple[tuple[str, int], ...]:
         """Where columns of tables are, as (part, position)."""
         tables = {key: part.columns for key, part in self.parts.items() if part.form == "Table"}
@@ -131,41 +126,6 @@ class Schema:
 
     def usable_chunks(self, x: Observations) -> Iterator[tuple[Array, Blocks]]:
         return map(self.keep_usable, x.chunks())
-
-
-def with_given(x: Observations, given: Any) -> Observations:
-    """`x` with known conditions as one more part. One row of them serves every observation."""
-    if given is None:
-        return x
-    table = as_table(given, "given")
-    if len(table) == 1:
-        table = table[np.zeros(len(x), dtype=int)]
-    check_lengths(x=x, given=table)
-    return Observations.of(_WithGiven(x, table))
-
-
-@dataclass(frozen=True)
-class _WithGiven:
-    x: Observations
-    given: Table
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def take(self, rows: Array) -> Blocks:
-        return {**self.x[rows].load(), GIVEN: self.given[rows]}
-
-
-@dataclass(frozen=True)
-class _Conformed:
-    x: Observations
-    schema: Schema
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def take(self, rows: Array) -> Blocks:
-        return self.schema.conform(self.x[rows].load())
 
 
 def _describe(form: str, grid: tuple[int, ...]) -> str:

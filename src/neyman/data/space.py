@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 
 from neyman.data.blocks import find_columns
+from neyman.data.glossary import explained
 from neyman.numerics import Array
 
 MAX_PARAMETERS = 32
 
 
+@explained
 class Space:
-    """A box of named parameters, such as ``Space(mu=(0, 20), b=(1, 9))``. Nothing is claimed outside it."""
+    """A box of named parameters, such as ``Space(mu=(0, 20), b=(1, 9))``. Nothing is claimed outside it.
+
+    `names` lists the d parameters, and `lower` and `upper` are their (d,) bounds.
+
+    Args:
+        bounds: for each of up to 32 parameters, its finite (lower, upper), in your own units.
+    """
 
     names: tuple[str, ...]
     lower: Array
@@ -34,19 +42,25 @@ class Space:
         self.lower, self.upper = np.array(list(bounds.values()), dtype=float).T.copy()
 
     @classmethod
-    def between(cls, names: Sequence[str], lower: Array, upper: Array) -> Space:
+    def _between(cls, names: Sequence[str], lower: Array, upper: Array) -> Space:
         return cls(**{name: (float(a), float(b)) for name, a, b in zip(names, lower, upper, strict=True)})
 
     @classmethod
     def around(cls, names: Sequence[str], theta: Array) -> Space:
-        """The smallest space that holds every row of `theta`."""
+        """The smallest space that holds every row of `theta`.
+
+        Args:
+            names: the d parameters.
+            theta: (n, d) values of them.
+        """
         for name, spread in zip(names, np.ptp(theta, axis=0), strict=True):
             if spread == 0:
                 raise ValueError(f"The parameter {name!r} has one value in every pair. Vary it, or drop it.")
-        return cls.between(names, theta.min(axis=0), theta.max(axis=0))
+        return cls._between(names, theta.min(axis=0), theta.max(axis=0))
 
     @property
     def width(self) -> Array:
+        """(d,) upper - lower."""
         return self.upper - self.lower
 
     def __len__(self) -> int:
@@ -57,25 +71,45 @@ class Space:
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
+        """(lower, upper) by name."""
         return {n: (float(a), float(b)) for n, a, b in zip(self.names, self.lower, self.upper, strict=True)}
 
     def __repr__(self) -> str:
         return f"Space({', '.join(f'{n}=({a:.8g}, {b:.8g})' for n, (a, b) in self.bounds.items())})"
 
     def index(self, names: str | Sequence[str]) -> list[int]:
+        """The positions of some parameters.
+
+        Args:
+            names: one name, or several.
+        """
         return find_columns(names, self.names, "the space")
 
     def select(self, columns: Sequence[int]) -> Space:
+        """The space of some of the parameters.
+
+        Args:
+            columns: their positions, in the order wanted.
+        """
         columns = list(columns)
-        return Space.between([self.names[i] for i in columns], self.lower[columns], self.upper[columns])
+        return self._between([self.names[i] for i in columns], self.lower[columns], self.upper[columns])
 
     def contains(self, theta: Array, slack: float = 0.0) -> Array:
-        """`slack` widens each side by that share of its range."""
+        """(n,) whether each row of `theta` is inside, the bounds included.
+
+        Args:
+            theta: (n, d) values.
+            slack: widens each side by this share of its range.
+        """
         margin = slack * self.width
         return np.all((theta >= self.lower - margin) & (theta <= self.upper + margin), axis=1)
 
     def sample(self, n: int, rng: np.random.Generator, proposal: Any = None) -> Array:
-        """Draw (n, d) values: uniformly, or from a SciPy or torch distribution cut to the space."""
+        """Draw (n, d) values of θ inside the space.
+
+        Args:
+            n: how many.
+        """
         if proposal is None:
             return rng.uniform(self.lower, self.upper, (n, len(self)))
         kept = np.empty((0, len(self)))

@@ -39,7 +39,7 @@ def write_correctionlib(
     model = getattr(analysis, "model", analysis)
     key, columns = _sole_table(model)
     (momentum,) = find_columns(pt, columns, "the features (choose the measured pT with pt=)")
-    axes = _default_edges(model.seen.support, momentum)
+    axes = _default_edges(model.training.support, momentum)
     for column, given in (edges or {}).items():
         axes[find_columns(column, columns, "the features")[0]] = np.asarray(given, dtype=float)
     for column, axis in zip(columns, axes, strict=True):
@@ -84,19 +84,19 @@ def write_correctionlib(
 
 
 def _sole_table(model: Any) -> tuple[str, tuple[str, ...]]:
-    if getattr(model, "seen", None) is None:
+    if getattr(model, "training", None) is None:
         raise ValueError(
             "correctionlib needs an estimate. Give an analysis that has a model, or a fitted model."
         )
-    (key, part), *others = model.seen.schema.parts.items()
+    (key, part), *others = model.training.schema.parts.items()
     if others or part.form != "Table" or not part.names or part.labels or len(part.names) > _MOST_COLUMNS:
         raise ValueError(
             f"correctionlib holds a table against at most {_MOST_COLUMNS} named numbers, and no particles. "
             "Fit on a data frame of jet-level columns, such as read_mod(files, particles=False) gives."
         )
-    if len(model.seen.space) != 1:
+    if len(model.training.space) != 1:
         raise ValueError(
-            f"A correction is for one parameter, and the model has {model.seen.space}. Fit pT alone."
+            f"A correction is for one parameter, and the model has {model.training.space}. Fit pT alone."
         )
     return key, part.names
 

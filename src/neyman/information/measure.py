@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Blocks, Observations, Table, join
+from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_observations, as_table, check_lengths
-from neyman.data.pairs import Dropped, Pairs, as_pairs
+from neyman.data.pairs import Dropped, Pairs
 from neyman.data.results import Information
 from neyman.data.schema import Part
 from neyman.information.contest import choose

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from neyman.data.glossary import explained
 from neyman.data.pairs import Pairs
 from neyman.models.neural import default_hidden, train_network
 from neyman.models.peaks import GaussianSum
@@ -20,19 +21,20 @@ _LOSSES = ("dv", "nwj", "nwj-regularised")
 _TALK_HIDDEN = (32,) * 4
 
 
+@explained
 class GaussianAnsatz(GaussianSum):
     """T(x, θ) = A(x) + (θ - B(x))·D(x) + ½ (θ - B(x))ᵀ C(x, θ) (θ - B(x)), fitted to log p(x|θ)/p(x).
 
     C is negative definite and D ends at exactly zero, so B is the maximum-likelihood estimate and
     -C(x, B)⁻¹ its covariance. Neither depends on the distribution of the training θ.
 
-    components: above 1, exp T is a sum of such terms, which can follow several branches.
-    loss: "dv" (Donsker-Varadhan), "nwj" (f-divergence) or "nwj-regularised".
-    architecture: "default", or "talk" for separate ReLU networks of 4 × 32 with both penalties.
-    l2: a penalty on the squared weights, in place of the default weight decay.
-    l1: a penalty on |D|. With it, D is free in training and then faded out; without, it is always zero.
-    encoder: for sets and cells; by default it follows from the form of x.
-    periodic: columns of x that are angles in radians, or a dict from column to period.
+    Args:
+        components: above 1, exp T is a sum of such terms, which can follow several branches.
+        loss: "dv" (Donsker-Varadhan), "nwj" (f-divergence) or "nwj-regularised".
+        architecture: "default", or "talk" for separate ReLU networks of 4 × 32 with both penalties.
+        l2: a penalty on the squared weights, in place of the default weight decay.
+        l1: a penalty on |D|. With it, D is free in training and then faded out; without, it is always zero.
+        learning_rate: Adam's largest step. By default it is 0.01 for tables, and lower with an encoder.
     """
 
     def __init__(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Blocks
+from neyman.data.glossary import explained
 from neyman.data.pairs import Pairs
 from neyman.data.scaling import Scale
 from neyman.models.foreign import apply_features, fit_weighted, fresh_copy, scaled_features
@@ -20,12 +21,21 @@ from neyman.numerics.arrays import flattened
 from neyman.numerics.threads import over_rows
 
 
+@explained
 class RatioClassifier(RatioModel):
     """Parameterised odds: log P(true | θ, x) / P(shuffled | θ, x) is log p(x|θ)/p(x).
 
-    classifier: None for the built-in network, or a scikit-learn-style classifier with `predict_proba`,
-        of which a copy is fitted.
+    Args:
+        classifier: None for the built-in network, or a scikit-learn-style classifier with `predict_proba`,
+            of which a copy is fitted.
+        width: of the built-in network's layers.
     """
+
+    # It learns a network, or else the other three.
+    network: Any = None
+    features: Any = None
+    scale: Any = None
+    odds: Any = None
 
     def __init__(
         self,

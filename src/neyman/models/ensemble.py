@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Blocks
+from neyman.data.glossary import explained
 from neyman.data.pairs import Pairs
 from neyman.data.results import Estimate
 from neyman.models.model import Model
@@ -35,11 +36,16 @@ class EnsembleEstimate(Estimate):
         return columns | spreads | {"flags": flags}
 
 
+@explained
 class SeedEnsemble(Model):
-    """`size` trainings of `model` on the same pairs, which differ only in their seed.
+    """Several trainings of one model on the same pairs, which differ only in their seed.
 
-    The estimate and its covariance are the means over `members`. The spread between them is reported apart:
-    it leaves out any error that they share, such as that of the training sample.
+    The estimate and its covariance are the means over `members`. The `.spread` between them is reported
+    apart: it leaves out any error that they share, such as that of the training sample.
+
+    Args:
+        model: an unfitted neyman model that has a seed.
+        size: the number of trainings, at least 2.
     """
 
     members: list[Model]

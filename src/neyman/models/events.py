@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from neyman.data import SOLE, Blocks, Sets, Table, offsets_of
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_table
-from neyman.data.pairs import SIZE, Conditions, Pairs, as_pairs
+from neyman.data.pairs import SIZE, Conditions, Pairs
 from neyman.models.model import RatioModel
 from neyman.numerics import Array
 from neyman.numerics.optimise import lattice
@@ -19,19 +20,26 @@ from neyman.numerics.threads import over_rows
 _NODES = {1: 40, 2: 14, 3: 7, 4: 5}  # along each parameter
 
 
+@explained
 class IndependentEvents(RatioModel):
     """For observations that are each a set of events: a list of (mᵢ, k) arrays.
 
-    The events' log-ratios under `model` are added, so the prior is not counted mᵢ times. A network's bias
-    does not shrink with mᵢ: `fit` measures and removes what it can, and a belt on this model is calibrated
-    at each number of events. The estimate is the precision-weighted mean, (ΣC)⁻¹ ΣC·B, with covariance
-    -(ΣC)⁻¹. An unfitted `model` is trained.
+    The events' log-ratios are added, so the prior is not counted mᵢ times. A network's bias does not
+    shrink with mᵢ: `fit` measures and removes what it can, and a belt on this model is calibrated at each
+    number of events. The estimate is the precision-weighted mean, (ΣC)⁻¹ ΣC·B, with covariance -(ΣC)⁻¹.
+
+    Args:
+        model: a model of one event's likelihood, for up to 4 parameters. If unfitted, a copy is trained.
     """
 
     conditions: Conditions = ((SOLE, SIZE),)
 
     def __init__(self, model: Any) -> None:
         self.model = model
+
+    @property
+    def _of_one(self) -> Any:
+        return self.trained or self.model
 
     def _learn(self, pairs: Pairs) -> None:
         if not isinstance(self.model, RatioModel):
@@ -40,22 +48,19 @@ class IndependentEvents(RatioModel):
             )
         if {key: part.form for key, part in pairs.schema.parts.items()} != {SOLE: "Sets"}:
             raise ValueError("Give each observation as its events: x is a list of (events, features) arrays.")
-        if self.model.seen is None:
+        self.trained = None
+        if self.model.training is None:
             sets: Any = pairs.x.load()[SOLE]
-            events = as_pairs(
-                pairs.theta[sets.owners], Table(sets.values, sets.names), weights=pairs.weights[sets.owners]
-            )
-            self.model = copy.copy(self.model).fit(
-                Table(events.theta, pairs.names), events.x, weights=events.weights
-            )
-        if len(self.model.fitted.space) not in _NODES:
+            theta, weights = Table(pairs.theta[sets.owners], pairs.names), pairs.weights[sets.owners]
+            self.trained = copy.copy(self.model).fit(theta, Table(sets.values, sets.names), weights=weights)
+        if len(self._of_one.fitted.space) not in _NODES:
             raise ValueError(f"Events can be added up for at most {max(_NODES)} parameters.")
         self.bias = np.zeros(_NODES[len(pairs.names)] ** len(pairs.names))
         self.bias = self._fit_bias(pairs)
 
     def _fit_bias(self, pairs: Pairs) -> Array:
         """The function whose slope is an event's mean slope at the true θ: zero for an exact model."""
-        space, d = self.model.fitted.space, len(pairs.names)
+        space, d = self._of_one.fitted.space, len(pairs.names)
         coefficients = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])[:, d + d * d :]
         sizes = np.concatenate([blocks[SOLE].sizes for blocks in pairs.x.chunks()])  # type: ignore[union-attr]
         theta = pairs.theta.clip(space.lower + 2e-4 * space.width, space.upper - 2e-4 * space.width)
@@ -69,7 +74,7 @@ class IndependentEvents(RatioModel):
 
     def _polynomials(self, theta: Array) -> Array:
         """(..., K) products of Chebyshev polynomials on the space of the training θ."""
-        space = self.model.fitted.space
+        space = self._of_one.fitted.space
         unit = (2 * (theta - space.lower) / space.width - 1).clip(-1, 1)
         result = np.ones((*theta.shape[:-1], 1))
         for j in range(len(space)):
@@ -81,23 +86,23 @@ class IndependentEvents(RatioModel):
     def summarise(self, blocks: Blocks) -> Array:
         """The estimate, its covariance, and the summed log-ratio as a polynomial."""
         sets: Any = blocks[SOLE]
-        seen = self.model.fitted
-        d, count = len(seen.space), _NODES[len(seen.space)]
+        training = self._of_one.fitted
+        d, count = len(training.space), _NODES[len(training.space)]
         if (sets.sizes == 0).any():
             raise ValueError("An observation has no events. Each needs at least one.")
         if not len(sets):
             return np.empty((0, d + d * d + count**d))
         roots = np.cos(np.pi * (lattice(count, d) + 0.5) / count)
-        nodes = seen.space.lower + seen.space.width * (roots + 1) / 2
-        each = self.model.summarise(seen.schema.conform({SOLE: Table(sets.values, sets.names)}))
+        nodes = training.space.lower + training.space.width * (roots + 1) / 2
+        each = self._of_one.summarise(training.schema.conform({SOLE: Table(sets.values, sets.names)}))
 
         def add(rows: Array) -> Array:
             start, stop = sets.offsets[rows[0]], sets.offsets[rows[-1] + 1]
             events = each[start:stop]
             scores = over_rows(
-                lambda r: self.model.score(nodes[None], events[r, None]), len(events), len(nodes)
+                lambda r: self._of_one.score(nodes[None], events[r, None]), len(events), len(nodes)
             )
-            centre, covariance = self.model.moments(events)
+            centre, covariance = self._of_one.moments(events)
             precision = np.linalg.inv(covariance) if d > 1 else 1 / covariance
             parts = [(precision @ centre[..., None])[..., 0], precision.reshape(len(events), -1), scores]
             return np.add.reduceat(np.hstack(parts), sets.offsets[rows] - start)
@@ -112,7 +117,7 @@ class IndependentEvents(RatioModel):
         return np.hstack([centre, covariance.reshape(len(sets), -1), coefficients])
 
     def moments(self, summary: Array) -> tuple[Array, Array]:
-        d = len(self.model.fitted.space)
+        d = len(self._of_one.fitted.space)
         return super().moments(summary[:, : d + d * d])
 
     def score(self, theta: Array, summary: Array) -> Array:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Blocks, Table
-from neyman.data.inputs import as_array, match_columns
+from neyman.data.blocks import match_columns
+from neyman.data.inputs import as_array
 from neyman.data.pairs import Pairs
 from neyman.data.scaling import Features
 from neyman.numerics import Array

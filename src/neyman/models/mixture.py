@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from neyman.data.glossary import explained
 from neyman.data.pairs import Pairs
 from neyman.models.neural import default_hidden, train_network
 from neyman.models.peaks import GaussianSum
@@ -15,11 +16,15 @@ from neyman.nets.heads import GaussianHead
 from neyman.numerics import Array
 
 
+@explained
 class MixturePosterior(GaussianSum):
     """p(θ|x) = Σₖ wₖ(x) N(θ; μₖ(x), Σₖ(x)), fitted by maximum likelihood.
 
     Its estimate is the posterior mean and covariance, which carry the distribution of the training θ.
-    Its log-ratio divides that distribution out again. `encoder` and `periodic` are as in `GaussianAnsatz`.
+    Its log-ratio divides that distribution out again.
+
+    Args:
+        components: the number of Gaussians.
     """
 
     def __init__(
@@ -55,8 +60,9 @@ class MixturePosterior(GaussianSum):
         )
 
     def log_posterior(self, theta: Array, summary: Array) -> Array:
+        """(n,) log p(θ|x), for an (n, d) array of θ."""
         scale = self.network.scale
-        return -self.network.critic.head.surprise(scale(theta), summary) - np.log(scale.unit).sum()
+        return -self.network.head.density_loss(scale(theta), summary) - np.log(scale.unit).sum()
 
     def score(self, theta: Array, summary: Array) -> Array:
         return self.log_posterior(theta, summary) - self.fitted.prior.log_density(theta)
@@ -65,7 +71,7 @@ class MixturePosterior(GaussianSum):
         centres, covariances = self.peaks(summary)
         if self.components == 1:
             return np.ones(centres.shape[:2]), centres, covariances
-        weights = self.network.critic.head.peaks(summary).height + np.linalg.slogdet(covariances)[1] / 2
+        weights = self.network.head.peaks(summary).height + np.linalg.slogdet(covariances)[1] / 2
         weights = np.exp(weights - weights.max(axis=0))
         return weights / weights.sum(axis=0), centres, covariances
 
@@ -76,7 +82,11 @@ class MixturePosterior(GaussianSum):
         return mean, np.einsum("cn,cnij->nij", weights, covariances + spread)
 
     def draws(self, summary: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """(n, m, d) posterior draws with (n, m) weights. Every row uses the same random numbers."""
+        """(n, m, d) posterior draws with (n, m) weights. Every row uses the same random numbers.
+
+        Args:
+            count: m, the number of draws for each observation.
+        """
         weights, centres, covariances = self._mixture(summary)
         noise = rng.normal(size=(self.components, 1, count // self.components, centres.shape[2]))
         draws = centres[:, :, None] + noise @ np.linalg.cholesky(covariances).swapaxes(-1, -2)

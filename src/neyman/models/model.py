@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from neyman.data import Blocks
-from neyman.data.inputs import align, as_theta
-from neyman.data.pairs import Dropped, Pairs, as_pairs
+from neyman.data.blocks import default_names
+from neyman.data.glossary import explained
+from neyman.data.input_check import as_pairs, read_x, row_by_row, schema_of
+from neyman.data.inputs import as_theta
+from neyman.data.pairs import Dropped, Pairs
 from neyman.data.results import Estimate, Information
 from neyman.data.schema import Schema
 from neyman.data.space import Space
@@ -27,7 +29,7 @@ _INFORMATION_SCORES = 1.5e7  # a sharp likelihood takes many scores for each pai
 
 
 @dataclass(frozen=True, eq=False)
-class Seen:
+class TrainingSet:
     """What a model keeps of its training pairs."""
 
     space: Space
@@ -37,28 +39,30 @@ class Seen:
     dropped: Dropped
 
     @classmethod
-    def of(cls, pairs: Pairs) -> Seen:
+    def of(cls, pairs: Pairs) -> TrainingSet:
         space = Space.around(pairs.names, pairs.theta)
         prior = Prior.of(pairs.theta, pairs.weights)
         return cls(space, pairs.schema, Support.of(pairs.x), prior, pairs.dropped)
 
 
+@explained
 class Model:
     """Constructors only store settings. `fit` learns, and returns the model."""
 
-    seen: Seen | None = None
+    training: TrainingSet | None = None
     least_pairs = 50
 
     def fit(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Self:
-        """Learn from pairs. Rows that cannot be used are dropped, and counted in `dropped`."""
+        """Learn from pairs, and return this model. Rows that cannot be used are counted in `dropped`."""
         return self.fit_pairs(as_pairs(theta, x, weights=weights, given=given))
 
     @serial_blas()
     def fit_pairs(self, pairs: Pairs) -> Self:
-        seen = Seen.of(pairs.require(self.least_pairs, f"training a {type(self).__name__}"))
-        self.seen = None  # a training that fails leaves no half-made model
+        """`fit`, on pairs that are checked already."""
+        training = TrainingSet.of(pairs.require(self.least_pairs, f"training a {type(self).__name__}"))
+        self.training = None  # a training that fails leaves no half-made model
         self._learn(pairs)
-        self.seen = seen
+        self.training = training
         return self
 
     def _learn(self, pairs: Pairs) -> None:
@@ -74,48 +78,47 @@ class Model:
         return summary[:, :d], summary[:, d:].reshape(-1, d, d)
 
     def is_ambiguous(self, summary: Array) -> Array:
+        """(n,) whether a second, separate θ fits about as well as the best."""
         return np.zeros(len(summary), dtype=bool)
 
     @property
     def ready(self) -> bool:
-        return self.seen is not None
+        """Whether it can give estimates."""
+        return self.training is not None
 
     @property
-    def fitted(self) -> Seen:
+    def fitted(self) -> TrainingSet:
+        """What it keeps of its training pairs. This is an error before `fit`."""
         return self.require_fitted()
 
-    def require_fitted(self) -> Seen:
-        if self.seen is None:
+    def require_fitted(self) -> TrainingSet:
+        """`fitted`, as a check."""
+        if self.training is None:
             raise ValueError(f"This {type(self).__name__} is not fitted. Call .fit(theta, x) first.")
-        return self.seen
+        return self.training
 
     @property
     def dropped(self) -> Dropped:
+        """The training rows that could not be used, by reason."""
         return self.fitted.dropped
 
     def estimate(self, x: Any, *, given: Any = None) -> Estimate:
-        """The estimate of θ for each observation, with its covariance."""
-        schema = self.seen.schema if self.seen else self._schema_for(x, given)
+        """The estimate of θ for each observation: `.value` and `.error` are (n, d), in the units of θ."""
+        schema = schema_of(x, given) if self.ready and not self.training else self.fitted.schema
         parts = []
-        for usable, blocks in schema.usable_chunks(schema.read(x, given)):
+        for usable, blocks in schema.usable_chunks(read_x(x, given, schema)):
             summary = self.summarise(blocks)
-            unusual = self.seen.support.unusual(blocks) if self.seen else np.zeros(len(summary), dtype=bool)
+            unusual = (
+                self.training.support.unusual(blocks) if self.training else np.zeros(len(summary), dtype=bool)
+            )
             flags = [in_place(flag, usable, False) for flag in (self.is_ambiguous(summary), unusual)]
             parts.append([*(in_place(m, usable) for m in self.moments(summary)), *flags, ~usable])
         value, *rest = (np.concatenate(field) for field in zip(*parts, strict=True))
-        return Estimate(self.names(value.shape[1]), value, *rest)
-
-    def names(self, d: int) -> tuple[str, ...]:
-        return self.seen.space.names if self.seen else as_theta(np.empty((0, d)))[1]
-
-    def _schema_for(self, x: Any, given: Any) -> Schema:
-        return Schema.guess(x, given) if self.ready else self.fitted.schema
-
-    def signature(self) -> Array:
-        """Answers on a few rows, by which `load` recognises the user's own objects."""
-        return self.summarise(self.fitted.support.examples)
+        names = self.training.space.names if self.training else default_names("theta", value.shape[1])
+        return Estimate(names, value, *rest)
 
     def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, by name."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def __repr__(self) -> str:
@@ -124,15 +127,26 @@ class Model:
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
+@explained
 class RatioModel(Model):
     """A model of the likelihood: `score` is log p(x|θ), up to a term in x alone."""
 
     def score(self, theta: Array, summary: Array) -> Array:
-        """For θ (..., d) and summaries (..., k) with equally many leading axes, which broadcast."""
+        """log p(x|θ), up to a term in x alone.
+
+        Args:
+            theta: (..., d) values.
+            summary: (..., k) rows from `summarise`, with as many leading axes as `theta`. They broadcast.
+        """
         raise NotImplementedError
 
     def best_fit(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """The θ in a box with the highest score, and that score."""
+        """The (n, d) θ with the highest score in a box, and the (n,) scores there.
+
+        Args:
+            lower: (d,) the box's least corner.
+            upper: (d,) its greatest.
+        """
         theta, value = search(self._negated(summary), len(summary), lower, upper)
         return theta, -value
 
@@ -166,25 +180,27 @@ class RatioModel(Model):
         return self.fitted.prior.log_mean(lambda rows, at: self.score(at, summary[rows, None]), len(summary))
 
     def log_ratio(self, theta: Any, x: Any, *, given: Any = None) -> Array:
-        """log p(x|θ)/p(x), row by row. One θ, or one x, serves all rows of the other."""
+        """(n,) log p(x|θ)/p(x) in nats, row by row. One θ, or one x, serves all rows of the other."""
 
         def normalised(theta: Array, blocks: Blocks) -> Array:
             summary = self.summarise(blocks)
             return self.score(theta, summary) - self.log_evidence(summary)
 
-        seen = self.fitted
-        return row_by_row(normalised, seen.schema, as_theta(theta, seen.space.names)[0], x, given)
+        training = self.fitted
+        return row_by_row(normalised, training.schema, as_theta(theta, training.space.names)[0], x, given)
 
     def information(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Information:
-        """The mutual information that the model captures, on pairs that it was not trained on."""
-        seen = self.fitted
-        theta, _ = as_theta(theta, seen.space.names)
-        pairs = as_pairs(theta, x, weights=weights, given=given, schema=seen.schema)
+        """E[log p(x|θ)/p(x)] in nats: the mutual information that the model captures, in unseen pairs."""
+        training = self.fitted
+        theta, _ = as_theta(theta, training.space.names)
+        pairs = as_pairs(theta, x, weights=weights, given=given, schema=training.schema)
         return self.information_in(pairs.require(20, "the information"))
 
     def information_in(self, pairs: Pairs) -> Information:
+        """`information`, of pairs that are checked already."""
         pairs, prior = pairs.sample(100_000), self.fitted.prior
-        summary = np.concatenate([self.summarise(blocks) for blocks in pairs.x.chunks()])
+        x = pairs.x.map(self.fitted.schema.conform)
+        summary = np.concatenate([self.summarise(blocks) for blocks in x.chunks()])
         needed = self._mean_over_prior(summary[at_most(50, len(summary))])[1].mean()
         rows = at_most(int(max(_INFORMATION_SCORES / needed, 1_000)), len(pairs))
         own = self.score(pairs.theta[rows], summary[rows])
@@ -194,15 +210,3 @@ class RatioModel(Model):
         terms = np.logaddexp(terms + np.log1p(-1e-4), np.log(1e-4))  # still a bound, and safe from outliers
         capped = np.mean(terms > np.log(len(prior.draws)) - 1.5) > 0.1
         return Information(*mean_and_error(terms, pairs.weights[rows]), bool(capped))
-
-
-def row_by_row(
-    answer: Callable[[Array, Blocks], Array], schema: Schema, theta: Array, x: Any, given: Any
-) -> Array:
-    """`answer` for each pair, with NaN for rows that cannot be used. One θ, or one x, serves every row."""
-    theta, observations = align(theta, schema.read(x, given))
-    results, start = [], 0
-    for usable, blocks in schema.usable_chunks(observations):
-        rows, start = theta[start : start + len(usable)][usable], start + len(usable)
-        results.append(in_place(answer(rows, blocks), usable))
-    return np.concatenate(results)

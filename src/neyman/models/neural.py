@@ -14,9 +14,9 @@ from neyman.data import Block, Blocks, Sets
 from neyman.data.pairs import Pairs
 from neyman.data.scaling import Scale
 from neyman.nets.batches import BATCH, Batches
-from neyman.nets.critic import Critic, Objective
-from neyman.nets.encoders import Reader, build_encoders
-from neyman.nets.training import History, Plan, compiled, full_precision, train
+from neyman.nets.critic import Objective
+from neyman.nets.encoders import Reader, Trunk, build_encoders
+from neyman.nets.training import History, Plan, Static, compiled, full_precision, train
 from neyman.numerics import Array
 
 _HELD_OUT_SHARES: list[Any] = [1, 1, 1 / 4, 1 / 32]
@@ -24,9 +24,10 @@ _HELD_OUT_SHARES: list[Any] = [1, 1, 1 / 4, 1 / 32]
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """A trained critic, with the scaling of its inputs."""
+    """A trained trunk and head, with the scaling of its inputs."""
 
-    critic: Critic
+    trunk: Trunk
+    head: Any
     readers: dict[str, Reader]
     scale: Scale
     width: int  # of a summary
@@ -37,10 +38,9 @@ class Network:
         n = len(next(iter(blocks.values())))
         if n == 0:
             return np.empty((0, self.width))
-        size = 2_048 if _all_tables(self.critic) else BATCH
-        arrays, rest = eqx.partition(self.critic, eqx.is_array)
-        leaves, structure = jax.tree.flatten(rest)
-        run = partial(_summarise, (tuple(leaves), structure), jax.device_put(arrays))
+        size = 2_048 if _all_tables(self.trunk) else BATCH
+        arrays, rest = eqx.partition((self.trunk, self.head), eqx.is_array)
+        run = partial(_summarise, Static.of(rest), jax.device_put(arrays))
         results = []
         for start in range(0, n, size):
             batch = {
@@ -51,13 +51,14 @@ class Network:
         return np.concatenate(results, dtype=float)[:n]
 
     def score(self, theta: Array, summary: Array) -> Array:
-        return self.critic.head.score(self.scale(theta), summary)
+        return self.head.score(self.scale(theta), summary)
 
 
 @partial(compiled, static_argnums=0)
 @full_precision()
 def _summarise(static: Any, arrays: Any, packed: Any) -> Any:
-    return eqx.combine(arrays, jax.tree.unflatten(static[1], static[0])).summarise(packed)
+    trunk, head = eqx.combine(arrays, static.tree())
+    return head.summarise(trunk(packed))
 
 
 def _filled(block: Block, rows: int) -> Block:
@@ -67,8 +68,8 @@ def _filled(block: Block, rows: int) -> Block:
     return block if len(block) == rows else block[np.arange(rows) % len(block)]
 
 
-def _all_tables(critic: Critic) -> bool:
-    return all(module is None for module in critic.trunk.modules.values())
+def _all_tables(trunk: Trunk) -> bool:
+    return all(module is None for module in trunk.modules.values())
 
 
 def default_hidden(features: int, d: int) -> tuple[int, ...]:
@@ -95,7 +96,7 @@ def train_network(
     scale = Scale.of(sample.theta, warp)
     readers, trunk, features = build_encoders(sample.x.load(), pairs.schema, encoder, periodic, rng)
     critic = build(trunk, features, scale(sample.theta), rng)
-    encoded = not _all_tables(critic)
+    encoded = not _all_tables(trunk)
     batches = Batches(readers, scale, 8 if encoded else 32, objective.group)
 
     # Only the normalised loss is indifferent to how groups are chosen; the others need random ones.
@@ -103,9 +104,9 @@ def train_network(
     shares: list[Any] = [1 if free else None]
     entropy = len(pairs.names) * (1 + np.log(2 * np.pi)) / 2
 
-    def focus(surprise: float) -> None:
+    def focus(density_loss: float) -> None:
         """Contrast with nearer θ as the model sharpens, so that some of them stay plausible."""
-        share = objective.group / 8 * np.exp(min(surprise - entropy, 0))
+        share = objective.group / 8 * np.exp(min(density_loss - entropy, 0))
         if free:
             shares[:] = [1] if share > 0.5 else [1, share, share]
 
@@ -133,4 +134,4 @@ def train_network(
         critic, objective, batches.endless(training, shares, rng), held_out, plan, focus
     )
     width = critic.head.summarise(features[:1]).shape[1]
-    return Network(Critic(critic.trunk, critic.head), readers, scale, width, history, losses)
+    return Network(critic.trunk, critic.head, readers, scale, width, history, losses)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from neyman.data import Blocks
+from neyman.data.glossary import explained
 from neyman.models.model import RatioModel
 from neyman.models.neural import Network
 from neyman.nets.training import History
@@ -13,6 +14,7 @@ from neyman.numerics.optimise import descend
 from neyman.numerics.threads import over_rows
 
 
+@explained
 class GaussianSum(RatioModel):
     network: Network
     components: int
@@ -23,6 +25,7 @@ class GaussianSum(RatioModel):
 
     @property
     def history(self) -> History:
+        """The loss on training and on held-out pairs, against the number of steps."""
         self.require_fitted()
         return self.network.history
 
@@ -31,7 +34,7 @@ class GaussianSum(RatioModel):
 
     def peaks(self, summary: Array) -> tuple[Array, Array]:
         """Centres (components, n, d) and covariances (components, n, d, d), in the units of θ."""
-        peaks, scale = self.network.critic.head.peaks(summary), self.network.scale
+        peaks, scale = self.network.head.peaks(summary), self.network.scale
         centre, root = peaks.centre.transpose(1, 2, 0), peaks.root.transpose(2, 3, 0, 1)
         inverse = 1 / root if root.shape[-1] == 1 else np.linalg.inv(root)
         factor = inverse * scale.slope(centre)[..., None, :]

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Blocks, Observations, Table
-from neyman.data.pairs import Pairs, as_pairs
+from neyman.data.glossary import explained
+from neyman.data.input_check import as_pairs
+from neyman.data.pairs import Pairs
 from neyman.data.scaling import Features
 from neyman.models.foreign import apply_features, as_given, fit_weighted, fresh_copy, predict, scaled_features
 from neyman.models.mixture import MixturePosterior
@@ -47,12 +49,14 @@ class Estimators:
         return self.origin + self.unit * np.hstack([predict(estimator, x) for estimator in self.estimators])
 
 
+@explained
 class Regression(Model):
     """E[θ|x] from `regressor`, and Cov[θ|x] from residuals that the regressor has not been fitted to.
 
-    regressor: None for the built-in network, which takes any x. An unfitted scikit-learn-style estimator is
-        cross-fitted, and the folds' predictions are averaged. A fitted one, a torch network or a function
-        is used as it is; give `fit` pairs that it was not trained on.
+    Args:
+        regressor: None for the built-in network, which takes any x. An unfitted scikit-learn-style estimator
+            is cross-fitted, and the folds' predictions are averaged. A fitted one, a torch network or a
+            function from (n, k) to (n, d) is used as it is; give `fit` pairs that it was not trained on.
     """
 
     folds: list[Any]
@@ -64,7 +68,7 @@ class Regression(Model):
     @property
     def ready(self) -> bool:
         """Whether it can predict. Its covariance still needs `fit`."""
-        return self.seen is not None or self._came_trained()
+        return self.training is not None or self._came_trained()
 
     def _came_trained(self) -> bool:
         if hasattr(self.regressor, "is_fitted"):  # CatBoost
@@ -123,10 +127,10 @@ class Regression(Model):
     def summarise(self, blocks: Blocks) -> Array:
         """The prediction, and then the covariance, which is the identity before `fit`."""
         n = len(next(iter(blocks.values())))
-        if n == 0 and self.seen:
-            return np.empty((0, len(self.seen.space) * (len(self.seen.space) + 1)))
+        if n == 0 and self.training:
+            return np.empty((0, len(self.training.space) * (len(self.training.space) + 1)))
         mean = self._predict(blocks)
-        if self.seen is None:
+        if self.training is None:
             return np.hstack([mean, np.tile(np.eye(mean.shape[1]).ravel(), (n, 1))])
         clues = self.spread.fitted.schema.conform({**blocks, "prediction": Table(mean)})
         bias, covariance = self.spread.moments(self.spread.summarise(clues))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Blocks
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_array
 from neyman.data.pairs import Pairs
 from neyman.models.foreign import as_given
@@ -18,12 +19,15 @@ from neyman.numerics.progress import progress
 _DRAWS_PER_BATCH = 100_000
 
 
+@explained
 class SampledPosterior(Model):
-    """The mean and covariance of `samples` draws from a trained posterior. It needs no fitting.
-
-    posterior: an sbi posterior, or ``sampler(x, samples, rng)`` that gives (n, samples, d) for (n, k).
+    """The mean and covariance of draws from a trained posterior. It needs no fitting.
 
     The noise of the draws is part of the statistic, so it is calibrated with it and costs no coverage.
+
+    Args:
+        posterior: an sbi posterior, or ``sampler(x, samples, rng)`` that gives (n, samples, d) for (n, k).
+        samples: the number of draws for each observation.
     """
 
     least_pairs = 2
@@ -39,7 +43,12 @@ class SampledPosterior(Model):
         """Fitting only records the names and the range of the pairs."""
 
     def sample(self, x: Array, count: int) -> Array:
-        """(n, count, d) draws, the same for the same batch."""
+        """(n, count, d) draws, the same for the same batch.
+
+        Args:
+            x: an (n, k) array.
+            count: the number of draws for each row.
+        """
         rng = np.random.default_rng([self.seed, zlib.crc32(x.tobytes())])
         if hasattr(self.posterior, "sample_batched"):
             import torch
@@ -79,7 +88,12 @@ class SampledPosterior(Model):
         return np.concatenate(parts)
 
     def log_density(self, theta: Array, x: Array) -> Array:
-        """(n, m) values of an sbi posterior's density at (n, m, d) parameters."""
+        """(n, m) values of an sbi posterior's log-density.
+
+        Args:
+            theta: (n, m, d) values.
+            x: an (n, k) array.
+        """
         import torch
 
         at, observed = (torch.tensor(array, dtype=torch.float32) for array in (theta.swapaxes(0, 1), x))

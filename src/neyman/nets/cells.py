@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from neyman.data import Cells, Observations, Table
+from neyman.data.glossary import explained
 from neyman.data.scaling import Scale
 from neyman.data.schema import Part
 from neyman.nets.layers import MLP, activate
@@ -20,18 +21,23 @@ from neyman.numerics import Array
 _KNOTS = 12
 
 
+@explained
 @dataclass(frozen=True)
 class CellNetwork:
-    """Soft histograms of the cell values and of the layer sums, beside a network that runs along z.
+    """An encoder for cells: soft histograms of their values and layer sums, and a network along z.
 
     The network sees each layer's sum, occupancy, centre, width and depth, with the sums of its neighbours,
-    and its outputs are averaged over the layers. `sizes` are its own layers.
+    and its outputs are averaged over the layers.
+
+    Args:
+        sizes: the widths of that network's own layers.
     """
 
     sizes: tuple[int, ...] = (16, 16)
     forms: ClassVar[tuple[str, ...]] = ("Cells",)
 
     def build(self, sample: Cells, part: Part, rng: np.random.Generator) -> tuple[CellReader, AlongLayers]:
+        """The half that scales and packs a batch, and the untrained network. A model calls this."""
         values = Spectrum.of(some_elements(sample)[:, 3])
         sums = Spectrum.of(_by_layer(sample, _layer_of(sample), sample.values[:, 3]))
         events, layers = _describe(sample, values, sums)

@@ -19,9 +19,6 @@ class Critic(eqx.Module):
     head: Any
     slope: MLP | None = None  # D(x): it exists only in training, and is faded to exactly zero
 
-    def summarise(self, packed: dict[str, Any]) -> Any:
-        return self.head.summarise(self.trunk(packed))
-
 
 @dataclass(frozen=True)
 class Objective:
@@ -39,13 +36,13 @@ class Objective:
         return jax.vmap(head.score, (0, None))(each, summary).reshape(self.group, -1, self.group)
 
     def __call__(self, critic: Critic, batch: Any, warm: Any, fade: Any) -> tuple[Any, Any]:
-        """The loss, and the mean surprise. `warm` goes from 1 to 0 as training starts; `fade`, as it ends."""
+        """The loss, and its part -log p(θ|x). `warm` falls to 0 as training starts; `fade`, as it ends."""
         theta, packed = batch
         features = critic.trunk(packed)
         summary = critic.head.summarise(features)
-        surprise = jnp.mean(tempered(critic.head.surprise(theta, summary), 8.0 + 2 * theta.shape[1]))
+        density_loss = jnp.mean(tempered(critic.head.density_loss(theta, summary), 8.0 + 2 * theta.shape[1]))
         if self.loss is None:
-            return surprise, surprise
+            return density_loss, density_loss
 
         others = jnp.moveaxis(theta.reshape(-1, self.group, theta.shape[1]), 1, 0)[:, :, None]
         table = self._table(critic.head, others, summary)
@@ -59,4 +56,4 @@ class Objective:
         # The density starts the peaks in the right place. A trace of it stays, to steer a likelihood so
         # sharp that no other θ competes; the prior that it carries is then negligible.
         contrast = LOSSES[self.loss](own, table)
-        return (1 - 0.9 * warm) * contrast + (warm + 0.002) * surprise + penalty, surprise
+        return (1 - 0.9 * warm) * contrast + (warm + 0.002) * density_loss + penalty, density_loss

@@ -38,7 +38,7 @@ class Head(eqx.Module):
     def score(self, theta: Any, summary: Any) -> Any:
         raise NotImplementedError
 
-    def surprise(self, theta: Any, summary: Any) -> Any:
+    def density_loss(self, theta: Any, summary: Any) -> Any:
         """Minus the log-density of θ under the head's Gaussians, where it has them."""
         return 0 * summary[..., 0]
 
@@ -146,7 +146,7 @@ class GaussianHead(Head):
         exponent = peaks.height - 0.5 * total(v * v)
         return summary[..., 0] + (exponent if single else logsumexp(exponent))
 
-    def surprise(self, theta: Any, summary: Any) -> Any:
+    def density_loss(self, theta: Any, summary: Any) -> Any:
         peaks = self.peaks(summary)
         u = peaks.whiten(theta)
         return 0.5 * len(u) * _LOG_2PI - logsumexp(peaks.height - 0.5 * total(u * u))
@@ -221,7 +221,7 @@ class TalkHead(Head):
         peaks = self.peaks(summary, theta)
         return peaks.height[0] - 0.5 * (peaks.whiten(theta)[:, 0] ** 2).sum(axis=0)
 
-    def surprise(self, theta: Any, summary: Any) -> Any:
+    def density_loss(self, theta: Any, summary: Any) -> Any:
         xp, d, peaks = summary.__array_namespace__(), self._dimension, self.peaks(summary)
         log_volume = sum(xp.log(peaks.root[j, j, 0]) for j in range(d))
         return 0.5 * (d * _LOG_2PI + (peaks.whiten(theta)[:, 0] ** 2).sum(axis=0)) - log_volume

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from neyman.data import Sets, Table, find_columns
+from neyman.data.glossary import explained
 from neyman.data.scaling import Features
 from neyman.data.schema import Part
 from neyman.nets.layers import MLP, activate
@@ -21,16 +22,18 @@ _MOST_CODES = 32  # a column of whole numbers with no more values than this is a
 _ID_NAMES = ("pid", "pdgid")
 
 
+@explained
 @dataclass(frozen=True)
 class ParticleFlow:
-    """Σᵢ Φ(elementᵢ), for columns in any units, beside the set's size.
+    """An encoder for sets: Σᵢ Φ(elementᵢ), for columns in any units, beside the set's size.
 
     The first column that is never negative, such as pT, is an amount: it weights half of Φ's outputs, and its
     sum and mean are features too. With no such column, the sums and means of all are.
 
-    sizes: the layers of Φ.
-    pid: False leaves out the column named pid or pdgId.
-    columns: names or positions of the columns to read; by default all.
+    Args:
+        sizes: the widths of the layers of Φ.
+        pid: False leaves out the column named pid or pdgId.
+        columns: names or positions of the columns to read; by default all.
     """
 
     sizes: tuple[int, ...] = (32, 32)
@@ -39,6 +42,7 @@ class ParticleFlow:
     forms: ClassVar[tuple[str, ...]] = ("Sets", "Cells")
 
     def build(self, sample: Sets, part: Part, rng: np.random.Generator) -> tuple[SetReader, Flow]:
+        """The half that scales and packs a batch, and the untrained network. A model calls this."""
         columns = find_columns(self.columns or part.columns, part.columns, "the sets")
         if not self.pid:
             if not (ids := [i for i, name in enumerate(part.columns) if name.casefold() in _ID_NAMES]):
@@ -55,12 +59,15 @@ class ParticleFlow:
         return _build(sample, columns, codes, amounts[0] if amounts else None, True, self.sizes, rng)
 
 
+@explained
 @dataclass(frozen=True)
 class EnergyFlow:
-    """Σᵢ energyᵢ Φ(anglesᵢ), beside Σᵢ energyᵢ. Neither a soft particle nor a collinear split changes it.
+    """An encoder for sets: Σᵢ energyᵢ Φ(anglesᵢ), beside Σᵢ energyᵢ. It is infrared and collinear safe.
 
-    sizes: the layers of Φ.
-    energy, angles: names or positions of columns; by default the first, and the next two.
+    Args:
+        sizes: the widths of the layers of Φ.
+        energy: the name or position of the column of energies, which are never negative.
+        angles: the names or positions of the columns that Φ reads.
     """
 
     sizes: tuple[int, ...] = (32, 32)
@@ -69,6 +76,7 @@ class EnergyFlow:
     forms: ClassVar[tuple[str, ...]] = ("Sets", "Cells")
 
     def build(self, sample: Sets, part: Part, rng: np.random.Generator) -> tuple[SetReader, Flow]:
+        """The half that scales and packs a batch, and the untrained network. A model calls this."""
         energy, *angles = find_columns([self.energy, *self.angles], part.columns, "the sets")
         values = some_elements(sample)[:, energy]
         if energy in angles or not angles or not values.min() >= 0 < values.max():

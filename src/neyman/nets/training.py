@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 
 from neyman.data.results import Result
 from neyman.numerics import Array
@@ -24,8 +25,7 @@ from neyman.numerics.progress import progress
 from neyman.numerics.threads import stop_point
 
 _GAIN = 1e-3  # nats; less does not count as progress, and the bar rises as training drags on
-_AVERAGING = 0.98
-_ADAM = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99))
+_AVERAGING = 0.02  # the share of each step in the running average of the weights
 
 # Small networks spend longer in the compiler than in training, and these settings halve that time.
 compiled = partial(
@@ -38,6 +38,20 @@ def full_precision() -> Iterator[None]:
     """By default a GPU multiplies matrices with 10 bits, and a model would give other answers on a CPU."""
     with jax.default_matmul_precision("highest"):
         yield
+
+
+class Static(NamedTuple):
+    """The parts of a network that are not arrays, in a form that is quick to hash."""
+
+    structure: Any
+    leaves: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, parts: Any) -> Static:
+        return cls(jax.tree.structure(parts), tuple(jax.tree.leaves(parts)))
+
+    def tree(self) -> Any:
+        return jax.tree.unflatten(*self)
 
 
 class Diverged(ValueError):
@@ -74,41 +88,43 @@ class Plan:
     repeats: float = 1.0  # how often a held-out pair appears in the held-out batches
 
 
-class _Layout(NamedTuple):
-    """How one flat vector maps onto a network. With one vector, the optimiser compiles in no time."""
-
-    tree: Any
-    shapes: tuple[tuple[int, ...], ...]
-
-    def unflatten(self, flat: Any) -> Any:
-        cuts = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])[:-1]
-        parts = flat.__array_namespace__().split(flat, cuts)
-        return jax.tree.unflatten(self.tree, [p.reshape(s) for p, s in zip(parts, self.shapes, strict=True)])
+def _optimiser(decay: Any, l2: Any) -> optax.GradientTransformation:
+    return optax.chain(
+        # One wild row must not end the training.
+        optax.stateless(lambda gradient, _: jnp.where(jnp.abs(gradient) < 1e15, gradient, 0)),
+        optax.add_decayed_weights(2 * l2),
+        optax.clip_by_global_norm(2.0),
+        optax.scale_by_adam(b2=0.99),
+        optax.add_decayed_weights(decay),
+    )
 
 
 @full_precision()
-def _run(
-    objective: Any, layout: _Layout, static: Any, fixed: Any, state: Any, batches: Any, dials: Any
-) -> Any:
+def _run(objective: Any, static: Any, fixed: Any, state: Any, batches: Any, schedule: Any) -> Any:
+    """A step on each batch. The weights become one vector, with which the optimiser compiles in no time."""
     integers, decay, l2 = fixed
+    weights, average, moments = state
+    flat, unravel = ravel_pytree(weights)
+    optimiser = _optimiser(decay, l2)
 
-    def loss(flat: Any, batch: Any, warm: Any, fade: Any) -> Any:
-        rest = jax.tree.unflatten(static[1], static[0])
-        return objective(eqx.combine(layout.unflatten(flat), integers, rest), batch, warm, fade)
+    def loss(flat: Any, *arguments: Any) -> Any:
+        return objective(eqx.combine(unravel(flat), integers, static.tree()), *arguments)
 
     def step(state: Any, inputs: Any) -> Any:
-        flat, average, optimiser = state
+        flat, average, moments = state
         batch, (rate, warm, fade) = inputs
         values, gradient = jax.value_and_grad(loss, has_aux=True)(flat, batch, warm, fade)
-        gradient = jnp.where(jnp.abs(gradient) < 1e15, gradient, 0)  # one wild row must not end the training
-        update, optimiser = _ADAM.update(gradient + 2 * l2 * flat, optimiser)
-        flat = flat - rate * (update + decay * flat)
-        return (flat, _AVERAGING * average + (1 - _AVERAGING) * flat, optimiser), jnp.stack(values)
+        update, moments = optimiser.update(gradient, moments, flat)
+        flat = flat - rate * update
+        return (flat, optax.incremental_update(flat, average, _AVERAGING), moments), jnp.stack(values)
 
-    return jax.lax.scan(step, state, (batches, dials))
+    (flat, average, moments), values = jax.lax.scan(
+        step, (flat, ravel_pytree(average)[0], moments), (batches, schedule)
+    )
+    return (unravel(flat), unravel(average), moments), values
 
 
-_RUN_SMALL, _RUN_LARGE = (jit(_run, static_argnums=(0, 1, 2)) for jit in (compiled, jax.jit))
+_RUN_SMALL, _RUN_LARGE = (jit(_run, static_argnums=(0, 1)) for jit in (compiled, jax.jit))
 
 
 def train(
@@ -121,22 +137,19 @@ def train(
 ) -> tuple[Any, History, Array]:
     """The best network, its history, and its loss on each held-out batch.
 
-    `batches` and `held_out` give runs of batches, stacked. `on_round` hears the held-out surprise.
+    `batches` and `held_out` give runs of batches, stacked. `on_round` hears the held-out mean of the second
+    value that `objective` returns.
     """
-    arrays, others = eqx.partition(network, eqx.is_inexact_array)
-    integers, rest = eqx.partition(others, eqx.is_array)
-    named, tree = jax.tree.flatten_with_path(arrays)
-    layout = _Layout(tree, tuple(leaf.shape for _, leaf in named))
-    flat = np.concatenate([np.ravel(leaf) for _, leaf in named], dtype=np.float32)
-    is_weight = [np.full(leaf.size, str(path[-1]) == ".weight", np.float32) for path, leaf in named]
-    mask = np.concatenate(is_weight)
-    leaves, structure = jax.tree.flatten(rest)
-    fixed = jax.device_put((integers, plan.decay * mask, plan.l2 * mask))
-    run = partial(
-        _RUN_LARGE if plan.large else _RUN_SMALL, objective, layout, (tuple(leaves), structure), fixed
+    weights, others = eqx.partition(network, eqx.is_inexact_array)
+    weights, (integers, rest) = jax.tree.map(np.float32, weights), eqx.partition(others, eqx.is_array)
+    named = jax.tree.leaves_with_path(weights)
+    decays = np.concatenate([np.full(w.size, str(path[-1]) == ".weight", np.float32) for path, w in named])
+    fixed = jax.device_put((integers, plan.decay * decays, plan.l2 * decays))
+    run = partial(_RUN_LARGE if plan.large else _RUN_SMALL, objective, Static.of(rest), fixed)
+    moments = jax.tree.map(
+        lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(_optimiser(0, 0).init, decays)
     )
-    optimiser = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(_ADAM.init, flat))
-    state, held_out = jax.device_put(((flat, flat, optimiser), held_out))
+    state, held_out = jax.device_put(((weights, weights, moments), held_out))
 
     length = len(held_out[0][0])
     round_steps, still = (
@@ -145,26 +158,20 @@ def train(
     )
     log: list[tuple[int, float, float]] = []
     best: Any = None
-    least = np.inf
+    least, precision = np.inf, min(1, 3 / np.sqrt(plan.runs_per_round))
     done, improved, anneal_from, anneal_to = 0, plan.warm_steps, np.inf, np.inf
     with progress("Training") as advance:
         while done < anneal_to:
             losses = []
             for _ in range(plan.runs_per_round):
                 stop_point()
-                steps = done + np.arange(length)
-                fade = ((anneal_to - steps) / (anneal_to - anneal_from)).clip(0) if done >= anneal_from else 1
-                rate = plan.rate * np.minimum((steps + 1) / 32, fade)
-                warm = (2 - 2 * steps / plan.warm_steps).clip(0, 1)
-                slope = np.broadcast_to(np.clip(2 * fade - 1, 0, 1), length)
-                dials = jax.device_put(tuple(np.array([rate, warm, slope], np.float32)))
-                state, values = run(state, next(batches), dials)
+                schedule = _schedule(done + np.arange(length), plan, anneal_from, anneal_to)
+                state, values = run(state, next(batches), jax.device_put(schedule))
                 losses.append(values)
                 done += length
             averaged = (state[1], *state[1:])
             values = np.concatenate([run(averaged, batch, still)[1] for batch in held_out])
-            score = float(values[:, 0].mean())
-            trained = np.concatenate(losses)[:, 0]
+            score, trained = float(values[:, 0].mean()), np.concatenate(losses)[:, 0]
             if np.isfinite(trained).mean() < 0.9 or np.isnan(score):
                 raise Diverged(
                     f"Training diverged at step {done:,}: the loss is not finite. "
@@ -174,9 +181,7 @@ def train(
             on_round(float(values[:, 1].mean()))
             advance(round_steps)
 
-            if score < least - _GAIN * (1 + done / round_steps / 40) * min(
-                1, 3 / np.sqrt(plan.runs_per_round)
-            ):
+            if score < least - _GAIN * (1 + done / round_steps / 40) * precision:
                 least, improved = score, max(done, improved)
             # A later network has seen more and moves less, so it wins unless it is measurably worse. One from
             # the warm-up, which pulls towards the prior, sets no standard.
@@ -191,8 +196,15 @@ def train(
                 anneal_from, anneal_to = done, done + max(min(done // 2, plan.max_steps - done), round_steps)
 
     step, training, scores = map(np.array, zip(*log, strict=True))
-    trained = eqx.combine(layout.unflatten(np.array(kept[1])), others)
+    trained = eqx.combine(jax.tree.map(np.array, kept[1]), others)
     return trained, History(step, training, scores, kept[0], plan.repeats), kept[2]
+
+
+def _schedule(steps: Array, plan: Plan, anneal_from: float, anneal_to: float) -> tuple[Array, ...]:
+    """At each step: the learning rate, and the objective's `warm` and `fade`."""
+    left = ((anneal_to - steps) / (anneal_to - anneal_from)).clip(0) if steps[0] >= anneal_from else steps**0
+    rate, warm = plan.rate * np.minimum((steps + 1) / 32, left), (2 - 2 * steps / plan.warm_steps).clip(0, 1)
+    return tuple(np.array([rate, warm, (2 * left - 1).clip(0, 1)], np.float32))
 
 
 def standard_error(losses: Array, repeats: float) -> float:

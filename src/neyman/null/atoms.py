@@ -106,7 +106,9 @@ def learn_atoms(statistic: Statistic, pairs: Calibration, precision: Array) -> t
         design.T @ design + 1e-2 * np.eye(design.shape[1]), design.T @ np.log(variance)
     )
     outcomes = pairs.outcomes[first[kept]] if pairs.outcomes else None
-    return Atoms(pairs.summary[first[kept]], outcomes, complete, basis, coefficients.T, imprecision), left
+    return Atoms(
+        pairs.summary[first[kept]], outcomes, complete, basis, coefficients.T.copy(), imprecision
+    ), left
 
 
 def _outcomes(statistic: Statistic, pairs: Calibration, rows: Array) -> tuple[Array, Array]:

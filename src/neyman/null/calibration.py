@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -50,17 +51,32 @@ class Outcomes:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The parameters of interest come first, and each x is its summary."""
+    """The parameters of interest come first in `space` and `theta`, and each x is its summary."""
 
-    space: Space
-    interest: int
-    original: tuple[str, ...]  # the parameters in the user's order
+    parameters: Space  # in the user's order
+    of_interest: tuple[str, ...]
     theta: Array
     summary: Array
     conditions: Array
     weights: Array
     outcomes: Outcomes | None
 
+    @cached_property
+    def space(self) -> Space:
+        return self.parameters.select(interest_first(self.parameters, self.of_interest))
+
+    @property
+    def interest(self) -> int:
+        return len(self.of_interest)
+
+    @property
+    def original(self) -> tuple[str, ...]:
+        return self.parameters.names
+
     @property
     def points(self) -> Array:
         return np.hstack([self.theta, self.conditions])
+
+
+def interest_first(space: Space, of_interest: tuple[str, ...]) -> list[int]:
+    return space.index([*of_interest, *(name for name in space.names if name not in of_interest)])

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from neyman.numerics import Array
+from neyman.numerics.quantile_table import QuantileTable
 from neyman.numerics.samples import at_most
 from neyman.numerics.smoothing import Basis, Fit, Smoother
 
@@ -20,20 +21,16 @@ from neyman.numerics.smoothing import Basis, Fit, Smoother
 UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
 _SHAPES = 4
-_SURE = 0.05  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
-_MOST_DOUBT = np.exp(-0.7)
+_HARMLESS_ERROR = 0.05  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
+_LARGEST_ERROR = np.exp(-0.7)
 _MARGIN = 1.5
 
 
-@dataclass(frozen=True, eq=False)
-class Ladder:
-    """A rising piecewise-linear map, continued slowly past both ends."""
-
-    inputs: Array
-    outputs: Array
+class Ranks(QuantileTable):
+    """A rising map from a value to a score of its rank, continued slowly past both ends."""
 
     @classmethod
-    def of(cls, values: Array, weights: Array, output: Callable[[Array], Array] = ndtri) -> Ladder:
+    def of(cls, values: Array, weights: Array, output: Callable[[Array], Array] = ndtri) -> Ranks:
         """From values to ``output(share of the weight that lies below)``. A tie counts as not below."""
         order = np.argsort(values)
         ranked, last = values[order], len(values) - 1
@@ -45,10 +42,10 @@ class Ladder:
         return cls(inputs, output(below[np.searchsorted(ranked, inputs)]))
 
     def __call__(self, values: Array) -> Array:
-        width = min(np.ptp(self.inputs[len(self.inputs) // 4 :]), 1e280) or 1.0
-        beyond = values - values.clip(self.inputs[0], self.inputs[-1])
+        score, beyond = self.look_up(values)
+        width = min(np.ptp(self.quantiles[len(self.quantiles) // 4 :]), 1e280) or 1.0
         beyond = beyond.clip(-1e9 * width, 1e9 * width) / width
-        return np.interp(values, self.inputs, self.outputs) + 2 * np.sign(beyond) * np.log1p(np.abs(beyond))
+        return score + 2 * np.sign(beyond) * np.log1p(np.abs(beyond))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +54,7 @@ class Conditional:
     coefficients: Array  # (basis, 3 + shapes): location, log spread, the amount of each shape, and log error
     knots: Array
     shapes: Array  # (shapes, knots): how far each moves each knot
-    scores: Ladder
+    scores: Ranks
     freedom: float
     both_tails: bool
 
@@ -70,9 +67,9 @@ class Conditional:
 
         # A shift δ(θ) of the quantile at a knot shows as δ φ fewer pairs below it.
         levels, density = ndtr(watched), np.exp(-(watched**2) / 2) / np.sqrt(2 * np.pi)
-        ladder = Ladder.of(residual, precision)
+        ranks = Ranks.of(residual, precision)
         before, knots, after = (
-            np.interp(watched + h, ladder.outputs, ladder.inputs) for h in (-0.25, 0, 0.25)
+            np.interp(watched + h, ranks.scores, ranks.quantiles) for h in (-0.25, 0, 0.25)
         )
         knots = knots + 1e-9 * np.arange(len(knots))
         moves, readers = _shape_components(watched, levels, density)
@@ -85,7 +82,7 @@ class Conditional:
             previous, amounts = amounts, _monotone(smoother.values(coefficients[:, 2:]), knots, shapes)
             if np.abs(amounts - previous).max() < 0.15:
                 break
-        scores = Ladder.of(_reshaped(residual, amounts, knots, shapes), precision)
+        scores = Ranks.of(_reshaped(residual, amounts, knots, shapes), precision)
 
         # The error of the normal score at the last knot but one, which is about the 95% level.
         some = at_most(2_000, len(y))
@@ -97,9 +94,9 @@ class Conditional:
         error = np.sqrt(variance) / (2 * (after - before)[-2]).clip(1e-6)
         freedom = sum(fit.freedom for fit in fits)
         error *= 1 + max(freedom - 60, 0) / 400  # a fit that needs this much detail is missing some too
-        doubt = smoother.fit_some(some, np.log(error.clip(0.01, 0.5)))
-        coefficients = np.column_stack([coefficients, doubt * (error.max() > _SURE)])
-        coefficients[0, -1] -= 9 * (error.max() <= _SURE)
+        log_error = smoother.fit_some(some, np.log(error.clip(0.01, 0.5)))
+        coefficients = np.column_stack([coefficients, log_error * (error.max() > _HARMLESS_ERROR)])
+        coefficients[0, -1] -= 9 * (error.max() <= _HARMLESS_ERROR)
         basis, coefficients = smoother.basis.pruned(coefficients)
         return cls(basis, coefficients, knots, shapes, scores, freedom, bool(watched[0] < 0))
 
@@ -117,7 +114,7 @@ class Conditional:
 
 def safety_margin(error: Array) -> Array:
     """What to take off a normal score that has this standard error."""
-    return _MARGIN * (error.clip(max=_MOST_DOUBT) - _SURE).clip(0)
+    return _MARGIN * (error.clip(max=_LARGEST_ERROR) - _HARMLESS_ERROR).clip(0)
 
 
 def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: Array) -> list[Fit]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri, ndtr, ndtri
 
-from neyman.null.conditional import BOTH_TAILS, UPPER_TAIL, Conditional, Ladder
+from neyman.null.conditional import BOTH_TAILS, UPPER_TAIL, Conditional, Ranks
 from neyman.null.edges import Edges
 from neyman.null.reweighting import Reweighted
 from neyman.numerics import Array
@@ -34,7 +34,7 @@ class Root:
 
 @dataclass(frozen=True, eq=False)
 class OneTail:
-    scale: Root | Ladder | None
+    scale: Root | Ranks | None
     edges: Edges | None
     guess: Reweighted | None
     conditional: Conditional
@@ -109,13 +109,13 @@ def learn_continuous(
         return OneTail(None, None, None, Conditional.fit(smoother, statistic, precision, BOTH_TAILS))
     d, pile = len(edges.space), edges if edges.piles_up else None
     root = Root(0.0 if pile else min(float(statistic.min()), 0.0), edges.unit)
-    ranks = Ladder.of(statistic, precision, lambda below: np.sqrt(chdtri(d, 1 - below)))
+    ranks = Ranks.of(statistic, precision, lambda below: np.sqrt(chdtri(d, 1 - below)))
     if pile:
-        ranks = Ladder(ranks.inputs, np.where(ranks.inputs > 0, ranks.outputs, 0.0))
+        ranks = Ranks(ranks.quantiles, np.where(ranks.quantiles > 0, ranks.scores, 0.0))
     distinct, group, counts = np.unique(statistic, return_inverse=True, return_counts=True)
     tied, noise = (counts[group] > 4) & ((statistic > 0) | (pile is None)), rng.random(len(statistic))
 
-    def one_tail(scale: Root | Ladder) -> OneTail:
+    def one_tail(scale: Root | Ranks) -> OneTail:
         y = scale(statistic)
         if tied.any():  # spread each tie upwards, so that its lowest end, where it is judged, is safe
             following = np.append(distinct[1:], 2 * distinct[-1] - np.median(distinct))[group]
@@ -139,10 +139,10 @@ def learn_continuous(
         fits += [] if guess else [one_tail(ranks)]
     if len(fits) == 1:
         return fits[0]
-    return min(fits, key=lambda fit: _surprise(fit, points, statistic, precision))
+    return min(fits, key=lambda fit: _akaike(fit, points, statistic, precision))
 
 
-def _surprise(fit: OneTail | TwoTails, points: Array, statistic: Array, precision: Array) -> float:
+def _akaike(fit: OneTail | TwoTails, points: Array, statistic: Array, precision: Array) -> float:
     """Akaike's criterion, with the statistic in bins so that scales can be compared."""
     some = at_most(40_000, len(points))
     points, statistic, precision = points[some], statistic[some], precision[some] * len(points) / len(some)

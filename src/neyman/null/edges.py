@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import chdtri, ndtr, ndtri
 
 from neyman.data.space import Space
+from neyman.null.calibration import Calibration
 from neyman.numerics import Array
 from neyman.numerics.optimise import derivatives, search
 from neyman.numerics.samples import along_curve, at_most
@@ -31,7 +32,9 @@ class Edges:
     trend: tuple[Basis, Array] | None  # the logarithm of σ's dependence on the known conditions
 
     @classmethod
-    def of(cls, statistic: Statistic, space: Space, theta: Array, summary: Array, conditions: Array) -> Edges:
+    def of(cls, statistic: Statistic, pairs: Calibration) -> Edges:
+        space, theta = pairs.space.select(range(pairs.interest)), pairs.theta[:, : pairs.interest]
+        summary, conditions = pairs.summary, pairs.conditions
         count, d = min(_NEAREST, len(theta) // 3), len(space)
         order = np.argsort(theta, axis=0).T
         rows = np.stack([order[:, :count], order[:, -count:]]).ravel()

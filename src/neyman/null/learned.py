@@ -1,54 +1,80 @@
-"""The null distribution of a statistic at every θ, as the belt uses it."""
+"""A null distribution that is learned from pairs: its p-values and critical values."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import ndtr, ndtri
 
+from neyman.data.space import Space
 from neyman.null.atoms import Atoms
+from neyman.null.calibration import Calibration
+from neyman.null.edges import Edges
+from neyman.null.learning import basis_for, learn_parts, least_favourable, nuisance_values
 from neyman.null.neighbours import Repaired
+from neyman.null.one_sided import OneSided, band_rows
+from neyman.null.protocol import GRID_COUNTS, CalibratedNull, score_excess
+from neyman.null.regressors import Regressors
 from neyman.numerics import Array
 from neyman.numerics.optimise import Batched, lattice
+from neyman.numerics.samples import effective_size, local_precision
 from neyman.numerics.smoothing import Axis
-from neyman.numerics.threads import over_rows
+from neyman.numerics.threads import over_rows, serial_blas
 from neyman.statistics import Statistic
 
+REVISION = 1  # raise it with any change to what is fitted or how it is used: older files then calibrate again
 TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 
 
-class Null(Protocol):
-    """θ is (n, p), the parameters of interest; `conditions` is (n, g), and g may be 0."""
-
-    @property
-    def discrete(self) -> bool:
-        """Whether it lists recurring outcomes, so that its p-values jump."""
-
-    def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array: ...
-    def critical(self, theta: Array, conditions: Array, level: float) -> Array: ...
-    def check(self, level: float) -> None: ...
-
-    def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
-        """At most 0 inside the region, at least -1, and about quadratic around the best fit.
-
-        A calibrated null also has `cls_excess`, which takes the value of θ that stands for no signal.
-        """
-
-
 @dataclass(frozen=True, eq=False)
-class LearnedNull:
+class LearnedNull(CalibratedNull):
     statistic: Statistic
+    pairs: Calibration
+    seed: int
+    regressors: Regressors | None  # the user's, in place of the built-in estimate
+    # The rest is fitted to those.
+    edges: Edges
     axes: tuple[Axis, ...]  # of the parameters of interest
     continuous: Any  # None if every outcome is an atom
     atoms: Atoms | None
     nuisances: Array  # (candidates, q): the p-value is the largest over these
     span: Array  # the statistic's least, typical and greatest value
     size: float
+
+    @classmethod
+    @serial_blas()
+    def fit(
+        cls, statistic: Statistic, pairs: Calibration, seed: int, regressors: Regressors | None = None
+    ) -> LearnedNull:
+        p, points = pairs.interest, pairs.points
+        t = statistic.paired(pairs.theta[:, :p], pairs.summary)
+        if np.isnan(t).any() or not np.isfinite(t).any():
+            raise ValueError(
+                f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} pairs. Make it finite."
+            )
+        signed = isinstance(statistic, OneSided)  # it has allowed for the bounds already
+        edges = statistic.edges if isinstance(statistic, OneSided) else Edges.of(statistic, pairs)
+        basis, precision = basis_for(pairs, None if signed else edges), local_precision(points, pairs.weights)
+        atoms, continuous = (
+            (None, regressors.fit(points, t, precision, seed))
+            if regressors
+            else learn_parts(statistic, pairs, t, precision, basis, None if signed else edges, seed)
+        )
+        nuisances = nuisance_values(pairs.space, p, 32 if atoms else 512)
+        if not atoms and len(nuisances) > 1:
+            nuisances = least_favourable(nuisances, continuous, points, p, t)
+        span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
+        fitted = edges, basis.axes[:p], continuous, atoms, nuisances, span, float(precision.sum())
+        return cls(statistic, pairs, seed, regressors, *fitted)
+
+    @property
+    def space(self) -> Space:  # type: ignore[override]
+        return self.edges.space
 
     @cached_property
     def _tables(self) -> dict[float, Array]:
@@ -63,18 +89,38 @@ class LearnedNull:
         kind = f"{len(self.atoms.summary):,} discrete outcomes" if self.atoms else "continuous data"
         return f"calibrated on {self.size:,.0f} effective pairs, {kind}"
 
-    def resolves(self, level: float) -> bool:
-        return (1 - level) * self.size > TAIL_PAIRS - 1e-6
+    def method(self) -> str:
+        learned = "Its distribution was"
+        if self.atoms and self.continuous:
+            learned = "Its distribution, with frequent discrete outcomes treated one by one, was"
+        elif self.atoms:
+            learned = "The probability of each frequent discrete outcome was"
+        repair = " Where the pairs near a value contradicted that fit, their own quantiles corrected it."
+        return (
+            f"{learned} estimated as a smooth function of the parameters from {len(self.pairs.theta):,} "
+            f"calibration pairs.{repair * isinstance(self.continuous, Repaired)}"
+        )
 
-    def check(self, level: float) -> None:
-        if hasattr(self.continuous, "check"):
-            self.continuous.check(level)
-        if not self.resolves(level):
-            raise ValueError(
-                f"level={level} needs at least {TAIL_PAIRS / (1 - level):,.0f} calibration pairs, and "
-                f"this belt has {self.size:,.0f}, enough for {1 - TAIL_PAIRS / self.size:.6g}. "
-                "Simulate more, or use toys."
+    def obstacle(self, level: float) -> str:
+        if self.regressors and not self.regressors.levels[0] <= level <= self.regressors.levels[-1]:
+            return (
+                f"The regressor was fitted at {self.regressors.levels}. Add {level} to levels= in calibrate."
             )
+        if (1 - level) * self.size > TAIL_PAIRS - 1e-6:
+            return ""
+        return (
+            f"level={level} needs at least {TAIL_PAIRS / (1 - level):,.0f} calibration pairs, and this belt "
+            f"has {self.size:,.0f}, enough for {1 - TAIL_PAIRS / self.size:.6g}. Simulate more, or use toys."
+        )
+
+    def grids(self) -> list[Array]:
+        counts = GRID_COUNTS.get(len(self.axes), [9])
+        if self.atoms and len(self.axes) == 1:  # counts can accept slivers beyond the main interval
+            counts = [257 if self.pairs.conditions.size else 1_025]
+        return [
+            np.column_stack([axis.at(np.linspace(0, 1, count)) for axis in self.axes])
+            for count in counts[: 1 if self.atoms else None]
+        ]
 
     def _score_at(self, theta: Array, conditions: Array) -> Callable[[Array], Array]:
         """From the statistic at each θ to its normal score, at the least favourable nuisances."""
@@ -189,22 +235,28 @@ class LearnedNull:
 
         return scores
 
-    def cls_excess(self, summary: Array, conditions: Array, level: float, bound: float) -> Batched:
-        """The denominator is the p-value of `bound` itself. That is exact where every θ ranks the
+    def cls_excess(self, summary: Array, conditions: Array, level: float, no_signal: float) -> Batched:
+        """The denominator is the p-value of `no_signal` itself. That is exact where every θ ranks the
         observations alike, as in a counting experiment, and is safe everywhere."""
-        baseline = self.pvalue(np.full((len(summary), 1), bound), summary, conditions)
-        threshold, scores = (
-            -ndtri(((1 - level) * baseline).clip(1 / self.size)),
-            self.scores(summary, conditions),
-        )
+        baseline = self.pvalue(np.full((len(summary), 1), no_signal), summary, conditions)
+        threshold = -ndtri(((1 - level) * baseline).clip(1 / self.size))
+        scores = self.scores(summary, conditions)
         return lambda rows, points: scores(rows, points) - threshold[rows, None]
 
+    def one_sided(self, direction: int) -> CalibratedNull:
+        statistic = OneSided(self.statistic, self.edges, direction)
+        return self.fit(
+            statistic, replace(self.pairs, summary=statistic.extend(self.pairs.summary)), self.seed
+        )
 
-def accepted(pvalue: Any, level: Any) -> Array:
-    """A p-value that equals 1 - level rejects, whatever its rounding."""
-    return pvalue > 1 - level + 1e-12
+    def typical_at(self, value: float) -> Array:
+        nearest = self.pairs.summary[np.argsort(np.abs(self.pairs.theta[:, 0] - value))[:3_000]]
+        below = self.pvalue(np.full((len(nearest), 1), value), nearest, nearest[:, :0])
+        return nearest[band_rows(below, 1 if self.atoms else 3)]
 
-
-def score_excess(score: Array, level: float) -> Array:
-    """Normal scores in the form of `Null.excess`."""
-    return np.logaddexp(0, score) ** 2 / np.logaddexp(0, ndtri(level)) ** 2 - 1
+    def simulations_near(self, value: float) -> tuple[float, float]:
+        """The pairs within about 2σ vouch for it."""
+        resolution = np.interp(value, [self.space.lower[0], self.space.upper[0]], self.edges.resolution[:, 0])
+        distance = np.abs(self.pairs.theta[:, 0] - value)
+        near = distance <= max(2 * resolution, np.sort(distance)[20])
+        return effective_size(self.pairs.weights[near]), len(near)

@@ -2,60 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from neyman.data.space import Space
-from neyman.null.atoms import learn_atoms
+from neyman.null.atoms import Atoms, learn_atoms
 from neyman.null.calibration import Calibration
 from neyman.null.continuous import OneTail, TwoTails, learn_continuous
 from neyman.null.edges import Edges
-from neyman.null.learned import LearnedNull
 from neyman.null.neighbours import Repaired, repaired
 from neyman.null.reweighting import Reweighted
 from neyman.numerics import Array
 from neyman.numerics.optimise import spread
-from neyman.numerics.samples import local_precision
 from neyman.numerics.smoothing import Basis, Smoother
-from neyman.numerics.threads import serial_blas
 from neyman.statistics import Statistic
 
 
-@serial_blas()
-def learn_null(
-    statistic: Statistic,
-    pairs: Calibration,
-    seed: int,
-    edges: Edges | None = None,
-    quantiles: Callable[[Array, Array, Array], Any] | None = None,
-) -> LearnedNull:
-    """`quantiles` replaces the built-in estimate: it maps (points, t, weights) to a distribution."""
-    p, points = pairs.interest, pairs.points
-    t = statistic.paired(pairs.theta[:, :p], pairs.summary)
-    if np.isnan(t).any() or not np.isfinite(t).any():
-        raise ValueError(
-            f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} pairs. Make it finite."
-        )
-    basis, precision = _basis(pairs, edges), local_precision(points, pairs.weights)
-    if quantiles:
-        atoms, continuous = None, quantiles(points, t, precision)
-    else:
-        atoms, left = learn_atoms(statistic, pairs, precision)
-        continuous = (
-            _remainder(statistic, pairs, t, precision * left, basis, edges, seed) if left.any() else None
-        )
-    span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
-    nuisances = nuisance_values(pairs.space, p, 32 if atoms else 512)
-    null = LearnedNull(statistic, basis.axes[:p], continuous, atoms, nuisances, span, float(precision.sum()))
-    if atoms or len(nuisances) == 1:
-        return null
-    return replace(null, nuisances=_least_favourable(null, points, t))
-
-
-def _basis(pairs: Calibration, edges: Edges | None) -> Basis:
+def basis_for(pairs: Calibration, edges: Edges | None) -> Basis:
     """A layer at each bound is only noise, unless pairs lie on the bounds or the resolution there is fine."""
     points = pairs.points
     layered = np.mean((points == points.min(axis=0)) | (points == points.max(axis=0)), axis=0) > 0.004
@@ -66,7 +30,7 @@ def _basis(pairs: Calibration, edges: Edges | None) -> Basis:
     )
 
 
-def _remainder(
+def learn_parts(
     statistic: Statistic,
     pairs: Calibration,
     t: Array,
@@ -74,8 +38,12 @@ def _remainder(
     basis: Basis,
     edges: Edges | None,
     seed: int,
-) -> OneTail | TwoTails | Repaired:
-    """The distribution over the x that are not atoms. An atom has no `precision` left."""
+) -> tuple[Atoms | None, OneTail | TwoTails | Repaired | None]:
+    """The outcomes that recur, and the distribution over all other x."""
+    atoms, left = learn_atoms(statistic, pairs, precision)
+    if not left.any():
+        return atoms, None
+    precision = precision * left
     rows, axis = precision > 0, basis.axes[0]
     points, summary, precision = pairs.points[rows], pairs.summary[rows], precision[rows]
     sides = guess = None
@@ -86,8 +54,8 @@ def _remainder(
     rng = np.random.default_rng(seed)
     smooth = learn_continuous(Smoother(basis, points), points, t[rows], precision, edges, sides, guess, rng)
     if points.shape[1] > 1 or statistic.costly:
-        return smooth
-    return repaired(smooth, statistic, axis, points[:, 0], summary, precision)
+        return atoms, smooth
+    return atoms, repaired(smooth, statistic, axis, points[:, 0], summary, precision)
 
 
 def _sides(statistic: Statistic, edges: Edges, theta: Array, summary: Array) -> tuple[Array, Array]:
@@ -108,18 +76,18 @@ def nuisance_values(space: Space, interest: int, count: int) -> Array:
     return space.lower[interest:] + space.width[interest:] * unit
 
 
-def _least_favourable(null: LearnedNull, points: Array, t: Array) -> Array:
+def least_favourable(nuisances: Array, continuous: Any, points: Array, p: int, t: Array) -> Array:
     """A few of the nuisance values that, between them, give the largest p-value everywhere."""
-    p, (count, q), order = len(null.axes), null.nuisances.shape, np.argsort(t)
+    (count, q), order = nuisances.shape, np.argsort(t)
     ranks = [len(t) * np.linspace(0.4, 0.998, 240), -np.geomspace(1, len(t) / 10, 60)]
     rows = order[np.concatenate(ranks).astype(int)]
     probes = np.repeat(points[rows, None], count, axis=1)
-    probes[:, :, p : p + q] = null.nuisances
-    score = null.continuous.at(probes.reshape(-1, points.shape[1]))
+    probes[:, :, p : p + q] = nuisances
+    score = continuous.at(probes.reshape(-1, points.shape[1]))
     scores = score(np.repeat(t[rows], count)).reshape(-1, count)
     chosen: list[int] = []
     reached = np.full(len(rows), np.inf)
     while len(chosen) < 24 and (reached - scores.min(axis=1)).max() > 0.01:
         chosen.append(int(np.minimum(reached[:, None], scores).sum(axis=0).argmin()))
         reached = np.minimum(reached, scores[:, chosen[-1]])
-    return null.nuisances[chosen]
+    return nuisances[chosen]

@@ -17,9 +17,9 @@ from scipy.special import ndtr, ndtri
 from neyman.null.conditional import safety_margin
 from neyman.null.continuous import OneTail, TwoTails
 from neyman.numerics import Array
-from neyman.numerics.optimise import count_leading
+from neyman.numerics.quantile_table import QuantileTable, row_at
 from neyman.numerics.samples import at_most
-from neyman.numerics.smoothing import Axis, between
+from neyman.numerics.smoothing import Axis
 from neyman.numerics.threads import over_rows
 from neyman.statistics import Statistic
 
@@ -55,19 +55,11 @@ class Repaired:
 
     def levels(self, theta: Array) -> Callable[[Array], tuple[Array, Array]]:
         """From the statistic to the nearest value in the table's range, and the share below that."""
-        node, share = between(self.nodes, theta)
-        size, rungs = np.interp(theta, self.nodes, self.sizes), self.quantiles.shape[1]
-
-        def quantile(rung: Array | int) -> Array:
-            return (1 - share) * self.quantiles[node, rung] + share * self.quantiles[node + 1, rung]
-
-        least, most = quantile(0), quantile(-1)
+        table, row = QuantileTable(self.quantiles, np.linspace(0, 1, _RUNGS)), row_at(theta, self.nodes)
+        size, (least, most) = np.interp(theta, self.nodes, self.sizes), map(table.quantile(row), (0, -1))
 
         def level(statistic: Array) -> tuple[Array, Array]:
-            lowered = _below_ties(statistic, most - least).clip(least, most)
-            rung = count_leading(lambda i: quantile(i) < lowered, len(theta), rungs).clip(1, rungs - 1)
-            low, high = quantile(rung - 1), quantile(rung)
-            height = (rung - 1 + (lowered - low) / (high - low).clip(1e-300)) / (rungs - 1)
+            height, _ = table.look_up(_below_ties(statistic, most - least), row)
             return statistic.clip(least, most + _BLUR * (most - least)), _level(height, size)
 
         return level
@@ -96,8 +88,8 @@ def repaired(
     measured = np.convolve(sizes == 0, [1, 1, 1], "same") == 0
     table = Repaired(smooth, windows.nodes, quantiles, sizes.clip(1), measured.astype(float))
     # Where p(x|θ) changes within a window, the table is what is wrong, and each pair's own θ shows that.
-    doubt = 1.5 * windows.smoothed(windows.own_misfit(table))
-    trust = 1 - doubt.clip(_NOISE) / np.maximum(windows.smoothed(misfit), misfit / 2).clip(1)
+    own_misfit = 1.5 * windows.smoothed(windows.own_misfit(table))
+    trust = 1 - own_misfit.clip(_NOISE) / np.maximum(windows.smoothed(misfit), misfit / 2).clip(1)
     return replace(table, trust=trust.clip(0) * measured) if (trust > 0).any() else smooth
 
 

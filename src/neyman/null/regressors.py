@@ -2,64 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
 
+from neyman.data.inputs import check_level
 from neyman.data.scaling import Scale
 from neyman.models.foreign import fit_weighted, fresh_copy, predict
 from neyman.numerics import Array
+from neyman.numerics.quantile_table import QuantileTable
 
 LEVELS = (0.5, 0.6827, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True, eq=False)
-class Quantiles:
-    """One regressor a level. Their predictions are sorted, so that regions nest, and interpolated."""
+class Regressors:
+    """The user's regressor, unfitted, set to each of the rising `levels`."""
 
-    estimators: list[Any]
+    estimators: tuple[Any, ...]
+    levels: Array
+
+    @classmethod
+    def of(cls, regressor: Any, levels: Sequence[float], seed: int) -> Self:
+        rising = sorted(map(check_level, levels))
+        return cls(tuple(_at_level(regressor, level, seed) for level in rising), np.array(rising))
+
+    def fit(self, points: Array, t: Array, weights: Array, seed: int) -> Quantiles:
+        scale, unit = Scale.of(points), float(np.subtract(*np.quantile(t, [0.9, 0.1]))) or 1.0
+        fits = (fit_weighted(fresh_copy(e, seed), scale(points), t / unit, weights) for e in self.estimators)
+        return Quantiles(tuple(fits), self.levels, scale, unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiles:
+    """One fitted regressor a level. Their predictions are sorted, so that regions nest, and interpolated."""
+
+    estimators: tuple[Any, ...]
     levels: Array
     scale: Scale
     unit: float
 
-    def check(self, level: float) -> None:
-        if not self.levels[0] <= level <= self.levels[-1]:
-            raise ValueError(
-                f"The regressor was fitted at {self.levels}. Add {level} to levels= in calibrate."
-            )
-
     def at(self, points: Array) -> Callable[[Array], Array]:
         if not len(points):
             return lambda t: t
-        ladder = self.unit * np.sort(
-            np.hstack([predict(e, self.scale(points)) for e in self.estimators]), axis=1
-        )
-        ladder = np.column_stack([ladder[:, 0] - self.unit, ladder, ladder[:, -1] + 10 * self.unit])
-        ladder += 1e-9 * self.unit * np.arange(ladder.shape[1])
-        scores = ndtri(self.levels)
+        predicted = np.sort(np.hstack([predict(e, self.scale(points)) for e in self.estimators]), axis=1)
         # Past the last level nothing is known, so the p-value all but stops falling there.
-        scores = np.concatenate([[scores[0] - 2], scores, [scores[-1] + 1e-3]])
-
-        def score(t: Array) -> Array:
-            rung = (ladder < t[:, None]).sum(axis=1).clip(1, len(scores) - 1)
-            low, high = ladder[np.arange(len(t)), rung - 1], ladder[np.arange(len(t)), rung]
-            return scores[rung - 1] + np.diff(scores)[rung - 1] * ((t - low) / (high - low)).clip(-1, 1)
-
-        return score
-
-
-def fit_quantiles(
-    regressor: Any, levels: list[float], seed: int, points: Array, t: Array, weights: Array
-) -> Quantiles:
-    scale, unit = Scale.of(points), float(np.subtract(*np.quantile(t, [0.9, 0.1]))) or 1.0
-    fits = [
-        fit_weighted(_at_level(regressor, level, seed), scale(points), t / unit, weights)
-        for level in sorted(levels)
-    ]
-    return Quantiles(fits, np.array(sorted(levels)), scale, unit)
+        quantiles = np.column_stack([predicted[:, 0] - 1, predicted, predicted[:, -1] + 10])
+        scores = np.hstack([ndtri(self.levels[0]) - 2, ndtri(self.levels), ndtri(self.levels[-1]) + 1e-3])
+        table = QuantileTable(self.unit * (quantiles + 1e-9 * np.arange(len(scores))), scores)
+        return lambda t: table.look_up(t, np.arange(len(t)))[0]
 
 
 def _at_level(regressor: Any, level: float, seed: int) -> Any:

@@ -15,8 +15,9 @@ from scipy.special import ndtr
 
 from neyman.null.edges import Edges
 from neyman.numerics import Array
+from neyman.numerics.quantile_table import QuantileTable, row_at
 from neyman.numerics.samples import at_most
-from neyman.numerics.smoothing import Axis, between
+from neyman.numerics.smoothing import Axis
 from neyman.numerics.threads import over_rows
 from neyman.statistics import Statistic
 
@@ -75,18 +76,10 @@ class Reweighted:
 
     def at(self, theta: Array) -> Callable[[Array], Array]:
         """From the root at each θ to its normal score."""
-        node, share = between(self.nodes, theta)
-        table = self.quantiles[node] + share[:, None] * np.diff(self.quantiles, axis=0)[node]
-        rows = np.arange(len(theta))
+        table, row = QuantileTable(self.quantiles, _SCORES), row_at(theta, self.nodes)
 
         def score(root: Array) -> Array:
-            inside = root.clip(table[:, 0], table[:, -1])
-            rung = (table < inside[:, None]).sum(axis=1).clip(1)
-            low, high = table[rows, rung - 1], table[rows, rung]
-            return (
-                _SCORES[rung - 1]
-                + (_SCORES[1] - _SCORES[0]) * (inside - low) / (high - low)
-                + np.arcsinh(root - inside)
-            )
+            inside, beyond = table.look_up(root, row)
+            return inside + np.arcsinh(beyond)
 
         return score

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections import OrderedDict
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,22 +11,18 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from neyman.belt.belt import Belt
-from neyman.belt.calibrate import calibration_of
-from neyman.belt.inversion import Pieces, invert
-from neyman.belt.limits import OneSided, band_rows
-from neyman.data.pairs import as_pairs
+from neyman.data.input_check import read_x
 from neyman.data.schema import Schema
 from neyman.data.space import Space
-from neyman.data.support import Support
 from neyman.null.calibration import Calibration
-from neyman.null.learned import Null, score_excess
+from neyman.null.edges import Edges
 from neyman.null.learning import nuisance_values
+from neyman.null.one_sided import OneSided, band_rows
+from neyman.null.protocol import CalibratedNull, score_excess
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows
 from neyman.numerics.optimise import Batched
-from neyman.simulation import Simulator, open_executor, simulate, simulate_at
-from neyman.statistics import Statistic
+from neyman.simulation import Simulator, simulate_at
 
 _KEPT = 20_000_000  # simulated values of the statistic held for reuse
 _DECIDED = 4.5  # standard errors from the level at which a test stops early
@@ -36,18 +30,17 @@ _ROUNDING = 1e-6  # toys test the observation as they test themselves, so only r
 
 
 @dataclass(frozen=True, eq=False)
-class ToyNull:
+class ToyNull(CalibratedNull):
     """The same seed serves every θ, so p-values vary smoothly and an answer never depends on call order."""
 
-    statistic: Statistic
+    statistic: Any
+    pairs: Calibration  # a pilot run
+    edges: Edges
     simulator: Simulator
     schema: Schema
-    nuisances: Array
-    order: Array  # from (interest, nuisances) to the simulator's order of parameters
     size: int
     seed: int
     executor: Any
-    discrete = False  # it treats counts as it treats any data
     lock: Any = field(default_factory=threading.RLock, init=False)  # simulators need not be thread-safe
     cache: OrderedDict[Any, Array] = field(default_factory=OrderedDict, init=False)
     held: list[int] = field(default_factory=lambda: [0], init=False)  # the number of values in the cache
@@ -55,11 +48,35 @@ class ToyNull:
     def __str__(self) -> str:
         return f"{self.size:,} toys at each θ"
 
-    def check(self, level: float) -> None:
-        if (1 - level) * (self.size + 1) < 1:
+    def method(self) -> str:
+        return f"Its distribution was simulated afresh at each value tested, with up to {self.size:,} toys."
+
+    def obstacle(self, level: float) -> str:
+        few = (1 - level) * (self.size + 1) < 1
+        return few * f"level={level} needs at least {1 / (1 - level):,.0f} toys; n is {self.size:,}. Raise n."
+
+    def grids(self) -> list[Array]:
+        """Counts can accept slivers beyond the main interval, so they get a finer scan."""
+        if len(self.space) > 2:
             raise ValueError(
-                f"level={level} needs at least {1 / (1 - level):,.0f} toys; n is {self.size:,}. Raise n."
+                "Toy regions are limited to two parameters of interest. Use pvalue, or calibrate."
             )
+        repeats = len(distinct_rows(self.pairs.summary)[0]) < 0.5 * len(self.pairs.summary)
+        count = 17 if len(self.space) > 1 else 513 if repeats and len(self.nuisances) == 1 else 65
+        return [np.linspace(self.space.lower, self.space.upper, count)]
+
+    @property
+    def space(self) -> Space:  # type: ignore[override]
+        return self.edges.space
+
+    @property
+    def simulates(self) -> bool:
+        return True
+
+    @cached_property
+    def nuisances(self) -> Array:
+        space, interest = self.pairs.space, self.pairs.interest
+        return nuisance_values(space, interest, 9 if len(space) == interest + 1 else 32)
 
     @property
     def _stages(self) -> list[int]:
@@ -68,11 +85,11 @@ class ToyNull:
     def summaries(self, point: Array, stage: int) -> Array:
         count = np.diff([0, *self._stages])[stage]
         with self.lock:
-            theta = np.tile(point[self.order], (count, 1))
+            theta = np.tile(point[self.pairs.space.index(self.pairs.original)], (count, 1))
             x = simulate_at(
                 self.simulator, theta, seed=(self.seed, stage), executor=self.executor, least_rows=2_000
             )
-        chunks = self.schema.usable_chunks(self.schema.read(x))
+        chunks = self.schema.usable_chunks(read_x(x, schema=self.schema))
         return np.concatenate([self.statistic.summarise(blocks) for _, blocks in chunks])
 
     def _values(self, theta: Array, nuisance: Array, stage: int) -> Array:
@@ -119,6 +136,9 @@ class ToyNull:
     def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array:
         return self._by_theta(theta, self.statistic.paired(theta, summary))
 
+    def pvalue_error(self, pvalue: Array) -> Array:
+        return np.sqrt(pvalue * (1 - pvalue) / self.size)
+
     def critical(self, theta: Array, conditions: Array, level: float) -> Array:
         def quantile(value: Array, nuisance: Array) -> float:
             values = np.sort(
@@ -141,8 +161,8 @@ class ToyNull:
     def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
         return self._excess(summary, level, lambda theta, t: np.ones(len(t)))
 
-    def cls_excess(self, summary: Array, conditions: Array, level: float, bound: float) -> Batched:
-        toys = self.toys_at(bound)
+    def cls_excess(self, summary: Array, conditions: Array, level: float, no_signal: float) -> Batched:
+        toys = self.toys_at(no_signal)
 
         def baseline(theta: Array, t: Array) -> Array:
             beyond = np.empty(len(t))
@@ -153,6 +173,18 @@ class ToyNull:
             return (beyond + 1) / (len(toys) + 1)
 
         return self._excess(summary, level, baseline)
+
+    def one_sided(self, direction: int) -> CalibratedNull:
+        return replace(self, statistic=OneSided(self.statistic, self.edges, direction))
+
+    def typical_at(self, value: float) -> Array:
+        toys, direction = self.toys_at(value), self.statistic.direction
+        step = direction * min(2 * self.edges.resolution[int(direction < 0), 0], self.space.width[0])
+        t = self.statistic.evaluate(np.full((1, 1), value + step), toys)
+        return toys[band_rows(_count_beyond(np.sort(t), t) / len(t), 1)]
+
+    def simulations_near(self, value: float) -> tuple[float, float]:
+        return self.size + 1, self.size
 
     def toys_at(self, value: float) -> Array:
         """Summaries of all the toys at one value of interest, with the nuisances at mid-range."""
@@ -169,74 +201,3 @@ def _sorted(values: Array) -> Array:
 def _count_beyond(values: Array, t: Array) -> Array:
     t = t.clip(-1e300, 1e300)
     return len(values) - np.searchsorted(values, t - _ROUNDING * np.abs(t))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ToyBelt(Belt):
-    """A belt whose p-values are valid for any number of toys."""
-
-    null: ToyNull
-
-    def pvalue_error(self, theta: Any, x: Any) -> Array:
-        """The Monte Carlo standard error of `pvalue`."""
-        p = self.pvalue(theta, x)
-        return np.sqrt(p * (1 - p) / self.null.size)
-
-    def invert(self, excess: Any, n: int, nodes: Array | None = None) -> Pieces:
-        if len(self.space) > 2:
-            raise ValueError(
-                "Toy regions are limited to two parameters of interest. Use pvalue, or calibrate."
-            )
-        return invert(excess, n, self.space, self._nodes, steps=8, smooth=False)
-
-    @cached_property
-    def _nodes(self) -> Array:
-        """Counts can accept slivers beyond the main interval, so they get a finer scan."""
-        assert self.pairs is not None
-        repeats = len(distinct_rows(self.pairs.summary)[0]) < 0.5 * len(self.pairs.summary)
-        count = 17 if len(self.space) > 1 else 513 if repeats and len(self.null.nuisances) == 1 else 65
-        return np.linspace(self.space.lower, self.space.upper, count)
-
-    def _calibrate_signed(self, statistic: OneSided, pairs: Calibration) -> Null:
-        return replace(self.null, statistic=statistic)
-
-    def typical_at(self, value: float, direction: int) -> Array:
-        statistic, null = self.one_sided(direction)
-        toys = null.toys_at(value)  # type: ignore[attr-defined]
-        step = direction * min(2 * statistic.edges.resolution[int(direction < 0), 0], self.space.width[0])
-        t = statistic.evaluate(np.full((1, 1), value + step), toys)
-        return toys[band_rows(_count_beyond(np.sort(t), t) / len(t), 1), :-2]
-
-    def simulations_near(self, value: float) -> tuple[float, float]:
-        return self.null.size + 1, self.null.size
-
-
-def toys(
-    statistic: Any,
-    simulator: Simulator,
-    space: Space,
-    n: int = 10_000,
-    *,
-    interest: Any = None,
-    seed: int = 0,
-    executor: Any = None,
-) -> ToyBelt:
-    """A belt that simulates up to `n` observations at each θ that it tests.
-
-    A p-value always uses all `n`. A region stops early at each θ that is clearly in or out, and so spends
-    its simulations near the end points. With nuisances, p is the largest over 9 to 32 values of them.
-    """
-    stack = ExitStack()  # workers stay up for as long as the belt lives
-    executor = stack.enter_context(open_executor(executor))
-    pilot = as_pairs(
-        *simulate(simulator, space, int(np.clip(n // 5, 60, 2_000)), seed=(seed, 1), executor=executor),
-        space=space,
-    )
-    bound, pairs, edges = calibration_of(statistic, pilot.require(30, "starting toys"), space, interest)
-    order = np.argsort(space.index(pairs.space.names))
-    nuisances = nuisance_values(pairs.space, pairs.interest, 9 if len(space) == pairs.interest + 1 else 32)
-    null = ToyNull(bound, simulator, pilot.schema, nuisances, order, n, seed, executor)
-    weakref.finalize(null, stack.close)
-    return ToyBelt(
-        bound, edges.space, null, pilot.schema, (), Support.of(pilot.x), pairs, edges, pilot.dropped, seed
-    )

@@ -7,7 +7,9 @@ gives (n, m) values.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,15 @@ from neyman.numerics.threads import over_rows
 Batched = Callable[[Array, Array], Array]
 
 
+@cache
 def spread(count: int, d: int) -> Array:
-    """Points that fill the unit cube evenly, the same every time (a Kronecker sequence)."""
+    """Points that fill the unit cube evenly, the same every time: Sobol's, at the centres of their cells."""
     if d == 1:
         return np.linspace(0, 1, count)[:, None]
-    root = 2.0
-    for _ in range(30):
-        root = (1 + root) ** (1 / (d + 1))
-    return (0.5 + np.arange(count)[:, None] / root ** np.arange(1, d + 1)) % 1
+    from scipy.stats import qmc  # a slow import, which one parameter never needs
+
+    points = qmc.Sobol(d, scramble=False).random_base2((count - 1).bit_length())
+    return points[:count] + 0.5 / len(points)
 
 
 def lattice(count: int, d: int) -> Array:
@@ -108,9 +111,9 @@ def _newton(
     return trials[pick], results[pick], rise
 
 
-def count_leading(holds: Callable[[Array], Array], n: int, size: int) -> Array:
-    """A binary search in `n` rows at once: at how many of its first `size` positions each row `holds`."""
-    count, step = np.zeros(n, dtype=int), 1 << size.bit_length()
+def count_leading(holds: Callable[[Array], Array], shape: Any, size: int) -> Array:
+    """A binary search in many rows at once: at how many of its first `size` positions each row `holds`."""
+    count, step = np.zeros(shape, dtype=int), 1 << size.bit_length()
     while step := step // 2:
         further = np.minimum(count + step, size)
         count = np.where(holds(further - 1), further, count)
@@ -123,6 +126,7 @@ def crossing(
     """Where `f`, of order one, passes zero between (n, d) points with f ≤ 0 and points with f > 0.
 
     Regula falsi with the Anderson-Björck rule, bisecting where that stalls, as it does at a jump.
+    SciPy's `find_root` cannot be given the values at the ends, and takes several times as long.
     """
     found = np.empty(len(rows))
     active = np.arange(len(rows))

@@ -13,7 +13,11 @@ _wanted = not os.environ.get("NEYMAN_QUIET")
 
 
 def show_progress(wanted: bool) -> None:
-    """Turn progress bars on or off. Setting ``NEYMAN_QUIET=1`` turns them off from the start."""
+    """Turn progress bars on or off. Setting ``NEYMAN_QUIET=1`` turns them off from the start.
+
+    Args:
+        wanted: whether to show them.
+    """
     global _wanted
     _wanted = wanted
 

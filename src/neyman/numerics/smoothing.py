@@ -17,7 +17,7 @@ from neyman.numerics import Array
 from neyman.numerics.threads import on_cores, over_rows, serial_blas
 
 LINEAR, QUADRATIC, QUARTIC, ENDS = -1, -2, -3, -4  # other levels count the gaps between bumps
-_DOUBT = 0.3  # how much evidence a scale needs, beyond what noise often gives, to stay in
+_EVIDENCE_NEEDED = 0.3  # how much evidence a scale needs, beyond what noise often gives, to stay in
 _TAILS = 6.0  # degrees of freedom of the prior; the fewer, the more one bump may stand out from its scale
 
 
@@ -39,6 +39,10 @@ class Axis:
         positions = np.bincount(group, 0.3 * straight + 0.7 * levels) / np.bincount(group)
         return cls(knots, (positions - positions[0]) / np.ptp(positions))
 
+    @property
+    def is_even(self) -> bool:
+        return len(self.knots) == 2
+
     def __call__(self, values: Array) -> Array:
         return np.interp(values, self.knots, self.positions)
 
@@ -49,7 +53,7 @@ class Axis:
         """(m, n) basis functions of one level."""
         u = self(values)
         c = 2 * u - 1
-        if level == LINEAR and len(self.knots) > 2:
+        if level == LINEAR and not self.is_even:
             return np.stack([c, 2 * np.interp(values, self.knots[[0, -1]], [0, 1]) - 1])
         if level == LINEAR:
             return c[None]
@@ -189,12 +193,5 @@ def prior_variances(mean: Array, used: Array, scales: Array) -> Array:
     """
     square, used = mean * mean, used.clip(0, 1)
     totals = [np.bincount(scales, part.reshape(-1, len(scales)).sum(axis=0)) for part in (square, used)]
-    typical = (totals[0] / (totals[1] + _DOUBT * np.sqrt(np.bincount(scales))))[scales]
+    typical = (totals[0] / (totals[1] + _EVIDENCE_NEEDED * np.sqrt(np.bincount(scales))))[scales]
     return (_TAILS * typical + square) / (_TAILS + used)
-
-
-def between(nodes: Array, values: Array) -> tuple[Array, Array]:
-    """The node below each value, and the share of the way to the next."""
-    position = np.interp(values, nodes, np.arange(len(nodes)))
-    node = position.astype(int).clip(max=len(nodes) - 2)
-    return node, position - node

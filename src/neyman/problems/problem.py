@@ -10,7 +10,7 @@ import numpy as np
 
 from neyman.data.inputs import as_theta
 from neyman.data.space import Space
-from neyman.null.learned import accepted
+from neyman.null.protocol import accepted
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows
 from neyman.numerics.optimise import lattice, search

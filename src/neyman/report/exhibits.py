@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -67,10 +68,7 @@ def size_exhibits(analysis: Analysis, checks: list[Coverage]) -> Iterator[Exhibi
     # Regions cost far more with each dimension, so fewer are measured.
     rows = at_most({1: 2_000, 2: 300}.get(d, 40), len(check.summary))
     theta, conditions = np.split(check.theta.values[rows], [len(analysis.space)], axis=1)
-    sizes = {}
-    for level in [one.level for one in checks]:
-        pieces = belt.invert(belt.null.excess(check.summary[rows], conditions, level), len(rows))
-        sizes[level] = np.bincount(pieces.owner, pieces.size, len(rows))
+    sizes = {one.level: belt.region_sizes(check.summary[rows], conditions, one.level) for one in checks}
 
     def overlay(profiles: dict[float, Any], ax: Axes) -> None:
         for level, profile in profiles.items():
@@ -91,8 +89,9 @@ def size_exhibits(analysis: Analysis, checks: list[Coverage]) -> Iterator[Exhibi
 def estimate_exhibits(analysis: Analysis) -> Iterator[Exhibit]:
     if (estimate := analysis.check.estimate) is None:
         return
-    n = len(estimate)
+    n = min(len(estimate), len(analysis.check.theta))
     theta = analysis.check.theta[:n]
+    estimate = replace(estimate, value=estimate.value[:n], covariance=estimate.covariance[:n])
     for name in analysis.belt.space.names:
         options: Any = {"parameter": name, "bins": _bins(n), "weights": analysis.check.weights[:n]}
         for kind, profile in (

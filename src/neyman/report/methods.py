@@ -8,7 +8,6 @@ import numpy as np
 
 from neyman import __version__
 from neyman.checks.coverage import Coverage
-from neyman.null.neighbours import Repaired
 
 if TYPE_CHECKING:
     from neyman.analysis import Analysis
@@ -62,19 +61,7 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
         trained = f"fitted to {sizes['train']:,} pairs" if sizes.get("train") else "prepared beforehand"
         sentences.append(f"The model was {_model(analysis.model, cite)}, {trained}.")
     sentences.append(f"The test statistic was {_statistic(belt.statistic, cite)}.")
-    learned = "Its distribution was"
-    if belt.null.discrete:
-        learned = "The probability of each frequent discrete outcome was"
-        if getattr(belt.null, "continuous", None) is not None:
-            learned = "Its distribution, with frequent discrete outcomes treated one by one, was"
-    sentences.append(
-        f"{learned} estimated as a smooth function of the parameters from {sizes['calibrate']:,} "
-        "calibration pairs."
-    )
-    if isinstance(getattr(belt.null, "continuous", None), Repaired):
-        sentences.append(
-            "Where the pairs near a value contradicted that fit, their own quantiles corrected it."
-        )
+    sentences.append(belt.null.method())
     if ranges:
         sentences.append(
             f"Each p-value is the largest over a scan of the nuisances, {_listed(list(ranges.values()))}."

@@ -18,7 +18,8 @@ from xml.etree.ElementTree import Element, tostring
 from matplotlib.figure import Figure
 
 from neyman import __version__
-from neyman.checks.coverage import Coverage, overall_verdict
+from neyman.checks.coverage import Coverage
+from neyman.checks.verdict import overall_verdict
 from neyman.data.atomic import atomic, check_output, make_folder
 from neyman.files.output import write_table
 from neyman.report import exhibits

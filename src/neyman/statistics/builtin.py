@@ -127,17 +127,21 @@ class SampledDensity(Statistic):
 
 
 def likelihood_ratio(model: Any, space: Space | None = None) -> Statistic:
-    """-2 log [L(θ) / max L], maximised inside the space: Feldman-Cousins ordering, and ACORE for odds.
+    """The statistic -2 log [L(θ) / max L], maximised inside the space: Feldman-Cousins ordering, and ACORE.
 
-    Calibration sets the space; until then it is `space`, or the range of the training θ.
+    Args:
+        model: a fitted model that has a likelihood, such as `GaussianAnsatz` or `RatioClassifier`.
+        space: where the maximum is sought; by default the range of the training θ. Calibration sets its own.
     """
     return LikelihoodRatio(_with_likelihood(model, "likelihood_ratio"), space)
 
 
 def waldo(model: Any, *, variance: bool = True) -> Statistic:
-    """(E[θ|x] - θ)ᵀ V[θ|x]⁻¹ (E[θ|x] - θ), or without `variance` the plain squared distance.
+    """The statistic (E[θ|x] - θ)ᵀ V[θ|x]⁻¹ (E[θ|x] - θ). For a model of the likelihood, it is Wald's.
 
-    For a model of the likelihood, the centre is its maximum, and this is the Wald statistic.
+    Args:
+        model: any fitted model; a `SampledPosterior` needs no fitting.
+        variance: False gives the plain squared distance, for which a trained regressor needs no `fit`.
     """
     _require_model(model, "waldo")
     if not model.ready or (variance and hasattr(model, "regressor")):
@@ -146,12 +150,20 @@ def waldo(model: Any, *, variance: bool = True) -> Statistic:
 
 
 def bayes_factor(model: Any) -> Statistic:
-    """-2 log [L(θ) / mean L], averaged over the training θ in log space (BFF)."""
+    """The statistic -2 log [L(θ) / mean L], with the mean over the training θ (BFF).
+
+    Args:
+        model: a fitted model that has a likelihood.
+    """
     return BayesFactor(_with_likelihood(model, "bayes_factor"))
 
 
 def posterior_density(model: Any) -> Statistic:
-    """-2 log p(θ|x), under the distribution of the training θ."""
+    """The statistic -2 log p(θ|x), under the distribution of the training θ.
+
+    Args:
+        model: a fitted model that has a likelihood, or a `SampledPosterior` of an sbi posterior.
+    """
     if hasattr(model, "log_posterior"):
         model.require_fitted()
         return MixtureDensity(model)

@@ -18,15 +18,13 @@ from neyman.numerics.optimise import Batched
 from neyman.numerics.threads import over_rows
 
 
-def invert(
-    excess: Batched, n: int, space: Space, nodes: Array, steps: int = 40, smooth: bool = True
-) -> Pieces:
-    """`nodes` (m, d) holds the first scan's values along each axis; `steps` limits refinement of an end.
+def invert(excess: Batched, n: int, space: Space, nodes: Array, frugal: bool = False) -> Pieces:
+    """`nodes` (m, d) holds the first scan's values along each axis.
 
-    Without `smooth`, dips are taken for noise, and only followed for a row that has nothing inside. Nor
-    are thin parts traced between a grid's nodes, which toys could not afford.
+    `frugal` is for toys: dips are taken for noise, and only followed for a row that has nothing inside,
+    ends are refined less, and thin parts are not traced between a grid's nodes.
     """
-    d = len(space)
+    d, steps, smooth = len(space), 8 if frugal else 40, not frugal
 
     def distance(rows: Array, points: Array) -> Array:  # close to linear near an end point
         values = excess(rows, points)

@@ -72,7 +72,7 @@ def from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -
     outer[cut] = crossing(profile, cut, *brackets, 4)[:, 0]
     lower, upper = outer.reshape(n, 2, d).swapaxes(0, 1)
 
-    normal = ndtri(spread(2_049, d)[1:].clip(1e-9, 1 - 1e-9))
+    normal = ndtri(spread(2_048, d))
     # The line between an ellipsoid's two extremes along an axis is a row of its correlation matrix.
     chords = np.diff(extremes.reshape(n, 2, d, d), axis=1)[:, 0] / (upper - lower)[:, None].clip(1e-300)
     sizes, axes = np.linalg.eigh((chords + chords.swapaxes(1, 2)).clip(-2, 2) / 2)

@@ -13,13 +13,13 @@ from neyman.belt.calibrate import calibrate
 from neyman.belt.rivals import prediction_sets
 from neyman.checks.closure import resolution, response
 from neyman.checks.gaussian_core import GaussianFit, gaussian_fit
+from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_observations
-from neyman.data.pairs import as_pairs
 from neyman.data.space import Space
 from neyman.files.mod import is_mod, read_mod
 from neyman.files.rows import Rows
 from neyman.files.sources import reading
-from neyman.models.choice import best_ansatz
+from neyman.fitting import best_ansatz
 from neyman.nets.sets import EnergyFlow, ParticleFlow
 from neyman.numerics import Array
 from neyman.problems.comparison import (

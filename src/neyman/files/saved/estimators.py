@@ -43,3 +43,13 @@ def estimator_from_bytes(data: bytes) -> Any:
         return skops.io.loads(data, trusted=unknown)
     except Exception as error:  # each library has exceptions of its own for a damaged model
         raise ValueError(f"The estimator in this file cannot be loaded safely: {error}.") from error
+
+
+def require_storable(estimator: Any) -> Any:
+    """A copy that was fitted here must be stored, since the user has none to give back."""
+    if estimator_to_bytes(estimator) is None:
+        raise ValueError(
+            f"The fitted copies of {type(estimator).__name__} cannot be stored safely. Fit it yourself and "
+            "pass it in fitted, so that load can take it back; or use scikit-learn, XGBoost or LightGBM."
+        )
+    return estimator

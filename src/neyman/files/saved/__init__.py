@@ -1,0 +1,1 @@
+"""The format of saved models, which docs/saving.md describes. `records.py` is the way in."""

@@ -1,0 +1,114 @@
+"""The stored form of a model: its kind, its settings, what it was trained on, and its named weights."""
+
+from typing import Any
+
+from neyman.files.saved.data_records import DROPPED, FEATURES, SCALE, SCHEMA, SPACE, SUPPORT
+from neyman.files.saved.estimators import require_storable
+from neyman.files.saved.layouts import PLAIN, Layout, by_name, later, one_of, optional, record, several
+from neyman.models.ansatz import GaussianAnsatz
+from neyman.models.classifier import RatioClassifier
+from neyman.models.ensemble import SeedEnsemble
+from neyman.models.events import IndependentEvents
+from neyman.models.mixture import MixturePosterior
+from neyman.models.model import Model, TrainingSet
+from neyman.models.neural import Network
+from neyman.models.prior import Prior
+from neyman.models.regression import Estimators, Regression
+from neyman.models.sampled import SampledPosterior
+from neyman.nets.cells import AlongLayers, CellNetwork, CellReader, Spectrum
+from neyman.nets.encoders import Trunk
+from neyman.nets.heads import GaussianHead, JointHead, TalkHead
+from neyman.nets.layers import MLP, Dense
+from neyman.nets.own import Adapter, OwnReader
+from neyman.nets.sets import Elements, EnergyFlow, Flow, ParticleFlow, SetReader
+from neyman.nets.table_reader import TableReader
+from neyman.nets.training import History
+
+_DENSE = record(Dense, "weight bias")
+_MLP = record(MLP, "relu", layers=several(_DENSE))
+_TABLE_READER = record(TableReader, "mean whiten", features=FEATURES)
+_ELEMENTS = record(Elements, "columns codes amount unit counted", features=FEATURES)
+_SPECTRUM = record(Spectrum, "unit knots")
+_READER = one_of(
+    table=_TABLE_READER,
+    sets=record(SetReader, "usual_size", elements=_ELEMENTS, totals=_TABLE_READER),
+    cells=record(CellReader, values=_SPECTRUM, sums=_SPECTRUM, events=_TABLE_READER, layers=SCALE),
+    own=record(OwnReader, "layout usual_size largest_size", scale=SCALE),
+)
+_MODULE = one_of(
+    sets=record(Flow, "weightings width", phi=_MLP),
+    cells=record(AlongLayers, "depth known width", phi=_MLP),
+    own=record(Adapter, "module layout width"),
+)
+_HEAD = one_of(
+    gaussian=record(
+        GaussianHead,
+        "regression residual inverse_residual inverse_reach components shaped",
+        network=_MLP,
+        shortcut=_DENSE,
+    ),
+    talk=record(TalkHead, a=_MLP, b=_MLP, c=_MLP),
+    joint=record(JointHead, from_x=_MLP, from_theta=_DENSE, joint=_MLP),
+)
+_NETWORK = record(
+    Network,
+    inputs=by_name(_READER).at("readers"),
+    encoders=record(Trunk, modules=by_name(_MODULE)).at("trunk"),
+    head=_HEAD,
+    theta_scale=SCALE.at("scale"),
+    summary_width=PLAIN.at("width"),
+    held_out_losses=PLAIN.at("held_out"),
+    history=record(History, "step training held_out kept_step repeats"),
+)
+
+_ENCODER: Layout = one_of(
+    particle_flow=record(ParticleFlow, "sizes pid columns"),
+    energy_flow=record(EnergyFlow, "sizes energy angles"),
+    cell_network=record(CellNetwork, "sizes"),
+    by_part=Layout(
+        lambda parts: {"parts": by_name(_ENCODER).write(parts)},
+        lambda node: by_name(_ENCODER).read(node["parts"]),
+        makes=dict,
+    ),
+)
+_INNER = later(lambda: MODEL)
+_SETTINGS = {"encoder": _ENCODER, "model": _INNER}  # the others are plain
+_TRAINING = record(
+    TrainingSet, space=SPACE, schema=SCHEMA, support=SUPPORT, prior=record(Prior, "draws"), dropped=DROPPED
+)
+FITTED_COPY = optional(require_storable, lambda estimator: estimator)
+_ESTIMATORS = record(Estimators, "origin unit", estimators=several(FITTED_COPY), features=by_name(FEATURES))
+
+
+def _model(makes: Any, **weights: Layout) -> Layout:
+    fitted = record(makes, **weights)  # a weight that this model does not use is null
+
+    def write(model: Model) -> dict[str, Any]:
+        settings = {name: _SETTINGS.get(name, PLAIN).write(value) for name, value in model.settings().items()}
+        training = _TRAINING.write(model.training)
+        return {"settings": settings, "training": training, "weights": training and fitted.write(model)}
+
+    def read(node: dict[str, Any]) -> Model:
+        model = makes(
+            **{name: _SETTINGS.get(name, PLAIN).read(value) for name, value in node["settings"].items()}
+        )
+        if node["training"]:
+            vars(model).update(vars(fitted.read(node["weights"])), training=_TRAINING.read(node["training"]))
+        return model
+
+    return Layout(write, read, makes=makes)
+
+
+_MIXTURE = _model(MixturePosterior, network=_NETWORK)
+_FOLD = one_of(mixture_posterior=_MIXTURE, estimators=_ESTIMATORS)
+MODEL: Layout = one_of(
+    gaussian_ansatz=_model(GaussianAnsatz, network=_NETWORK),
+    mixture_posterior=_MIXTURE,
+    ratio_classifier=_model(
+        RatioClassifier, network=_NETWORK, features=by_name(FEATURES), scale=SCALE, odds=FITTED_COPY
+    ),
+    regression=_model(Regression, folds=several(_FOLD, list), residuals=_INNER.at("spread")),
+    sampled_posterior=_model(SampledPosterior),
+    seed_ensemble=_model(SeedEnsemble, members=several(_INNER, list)),
+    independent_events=_model(IndependentEvents, trained=_INNER, bias=PLAIN),
+)
