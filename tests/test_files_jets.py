@@ -1,3 +1,4 @@
+import inspect
 from pathlib import Path
 
 import awkward as ak
@@ -106,6 +107,12 @@ def test_mod_cuts_ids_and_particles(tmp_path):
 def test_mod_cuts_are_adjustable(tmp_path, options, kept):
     paths = [write_mod(tmp_path / name) for name in ("a.h5", "b.h5")]
     assert read_mod(paths, **options).table["jet"].tolist() == kept * 2
+
+
+@pytest.mark.parametrize("read", [read_mod, mod.mod_chunks, read_nanoaod, nanoaod.nanoaod_chunks, read_rows])
+def test_help_shows_and_explains_the_cuts(read):
+    assert {"gen_pt", "eta", "quality"} < inspect.signature(read).parameters.keys()
+    assert "eta: keep jets with a smaller" in read.__doc__
 
 
 def test_nanoaod_matching_and_candidates(tmp_path):

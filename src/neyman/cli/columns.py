@@ -1,18 +1,17 @@
 """From files to what the library takes, and from its results to tables."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from neyman.analysis import Analysis
 from neyman.data import SOLE, Observations, Table, find_columns, join, offsets_of
 from neyman.data.inputs import as_observations, match_columns
 from neyman.data.results import flag_text
@@ -20,9 +19,6 @@ from neyman.data.space import Space
 from neyman.files.reader import read_rows
 from neyman.files.rows import Rows, gather
 from neyman.simulation import open_store
-
-if TYPE_CHECKING:
-    from neyman.analysis import Analysis
 
 _ID_NAME = re.compile(r"(?i)(.*id|index|idx|row|event|evt|entry|unnamed.*|)")
 
@@ -52,22 +48,21 @@ def read_simulations(
             raise ValueError(f"--{next(iter(reading), 'weights')} does not apply to a store. Leave it out.")
         store = open_store(paths[0])
         theta = pd.DataFrame(store.theta, columns=store.space.names)
-        return Simulations(
-            theta, _stored_columns(store.x, features) if features else store.x, space=store.space
-        )
+        x = _stored_columns(store.x, features) if features else store.x
+        return Simulations(theta, x, space=store.space)
     if not parameters:
         raise ValueError("Say which columns hold θ, as in --parameters z.")
     extra = [weights] if weights else []
     rows = gather(read_rows(paths, parameters=parameters, features=features, ids=ids, extra=extra, **reading))
-    if features is None and (
-        found := [name for name in rows.features if _identifies_rows(name, rows.table[name])]
-    ):
-        print(
-            f"Not learning from {', '.join(found)}: it identifies rows. --features overrides this.",
-            file=sys.stderr,
-        )
+    found = [name for name in rows.features if features is None and _identifies_rows(name, rows.table[name])]
+    if found:
+        _note(f"Not learning from {', '.join(found)}: it identifies rows. --features overrides this.")
         rows, ids = replace(rows, features=[name for name in rows.features if name not in found]), ids + found
     return Simulations(rows.theta, rows.x, rows.table[weights] if weights else None, tuple(ids))
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 def _stored_columns(x: Observations, names: list[str]) -> Table:
@@ -118,9 +113,8 @@ def inferred(analysis: Analysis, level: float, pieces: bool, extras: list[str], 
         columns |= {name: estimate.value[:, j], f"{name}_error": estimate.error[:, j]}
         columns |= {f"{name}_lower": regions.lower[:, j], f"{name}_upper": regions.upper[:, j]}
         for side in ("lower", "upper") if pieces else ():
-            lists = pa.ListArray.from_arrays(
-                offsets_of(regions.pieces), np.ascontiguousarray(getattr(regions.parts, side)[:, j])
-            )
+            ends = np.ascontiguousarray(getattr(regions.parts, side)[:, j])
+            lists = pa.ListArray.from_arrays(offsets_of(regions.pieces), ends)
             columns[f"{name}_pieces_{side}"] = pd.arrays.ArrowExtensionArray(lists)
     flags = regions.flags | {"ambiguous": estimate.ambiguous}
     for method in extras:

@@ -47,9 +47,7 @@ def open_root(path: Path) -> Any:
 
 
 def trees(file: Any) -> list[str]:
-    return [
-        name for name, kind in file.classnames(cycle=False).items() if re.search("TTree|Tuple|tuple", kind)
-    ]
+    return [name for name, kind in file.classnames(cycle=False).items() if re.search("TTree|[Tt]uple", kind)]
 
 
 def flat_branches(tree: Any) -> list[str]:

@@ -1,7 +1,5 @@
 """A jet-level calibration as correctionlib JSON (schema version 2), the form that CMS analyses apply."""
 
-from __future__ import annotations
-
 import gzip
 import json
 from collections.abc import Mapping, Sequence
@@ -28,13 +26,19 @@ def write_correctionlib(
     name: str = "jec",
     clamp: bool = False,
 ) -> None:
-    """Tabulate the estimate of an analysis, or of a fitted model, whose x is a few named columns.
+    """Write a calibration as a table of bins that correctionlib reads. Nothing is returned.
 
-    The file has two corrections, which take those columns in order: `name` is the factor that multiplies the
-    column `pt`, and ``name + "_resolution"`` is the estimate's error over the estimate.
+    The file has two corrections, which take the columns of x in order, and are evaluated at bin centres:
+    `name` is estimate / pT, the factor that multiplies pT, and ``name + "_resolution"`` is error / estimate.
 
-    edges: bin edges by column. By default they span the values that the model does not flag as unusual.
-    clamp: give a jet outside the bins the nearest one's value. By default correctionlib raises an error.
+    Args:
+        analysis: an `Analysis` or a fitted model, of one parameter, whose x is at most four named columns.
+        path: the JSON file to write. It is compressed if its name ends in .gz.
+        pt: the column of x that holds the measured pT.
+        edges: rising bin edges by column, in its units. By default they span the values that the model does
+            not flag as unusual.
+        name: the name of the correction in the file.
+        clamp: give a jet outside the bins the nearest one's value. By default correctionlib raises an error.
     """
     model = getattr(analysis, "model", analysis)
     key, columns = _sole_table(model)

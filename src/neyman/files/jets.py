@@ -10,7 +10,7 @@ import pandas as pd
 
 from neyman.data import Sets, offsets_of
 from neyman.files.rows import Rows
-from neyman.files.sources import Paths, expand, listed, reading
+from neyman.files.sources import Paths, distinct, expand, listed, reading
 from neyman.numerics import Array
 
 PARTICLE_COLUMNS = ("pt", "y", "phi", "pid")
@@ -26,76 +26,82 @@ class JetFormat:
 
     read: Read
     ids: tuple[str, ...]
+    particles: bool = False
     gen_pt: tuple[float, float] = (0, np.inf)
     eta: float = np.inf
     quality: int = 0
 
+    def chunks(
+        self,
+        paths: Paths,
+        *,
+        truth: bool = True,
+        particles: bool | None = None,
+        gen_pt: tuple[float, float] | None = None,
+        eta: float | None = None,
+        quality: int | None = None,
+        max_particles: int = 150,
+        parameters: Sequence[str] = ("gen_jet_pt",),
+        features: Sequence[str] | None = None,
+        ids: Sequence[str] = (),
+        extra: Sequence[str] = (),
+    ) -> Iterator[Rows]:
+        """The jets that pass the cuts, a chunk at a time. An option left at None is the format's own.
 
-def jet_chunks(
-    form: JetFormat,
-    paths: Paths,
-    *,
-    truth: bool = True,
-    particles: bool = True,
-    gen_pt: tuple[float, float] | None = None,
-    eta: float | None = None,
-    quality: int | None = None,
-    max_particles: int = 150,
-    parameters: Sequence[str] = ("gen_jet_pt",),
-    features: Sequence[str] | None = None,
-    ids: Sequence[str] = (),
-    extra: Sequence[str] = (),
-) -> Iterator[Rows]:
-    """The jets that pass the cuts, a chunk at a time. A cut left at None is the format's own.
-
-    Args:
-        truth: keep only jets matched to a generator jet, and read `parameters`. False for collisions.
-        particles: read each jet's `max_particles` hardest candidates, centred on its axis.
-        gen_pt: the range of generator pT, in GeV, ends included.
-        eta: keep jets with a smaller absolute pseudorapidity.
-        quality: keep jets of at least this quality.
-        features: measured columns to learn from; by default the uncorrected jet_pt, jet_eta and jet_phi.
-        ids: columns that identify a jet, beside the file, the event and its index.
-        extra: other columns for the table, beside corrected_pt, the file's own calibration.
-    """
-    if gen_pt is not None and not truth:
-        raise ValueError("The cut gen_pt= (--gen-pt) needs the truth, which is not being read. Leave it out.")
-    if max_particles < 1:
-        raise ValueError(f"max_particles must be at least 1; got {max_particles}.")
-    low, high = gen_pt or form.gen_pt
-    eta, quality = form.eta if eta is None else eta, form.quality if quality is None else quality
-    features = ["jet_pt", "jet_eta", "jet_phi"] if features is None else listed(features)
-    if known := [name for name in features if re.search(_TRUTH, name)]:
-        raise ValueError(f"{known[0]!r} is generator truth, which collisions lack. It cannot be a feature.")
-    parameters, ids = listed(parameters) if truth else [], list(dict.fromkeys([*form.ids, *listed(ids)]))
-    if both := {name.casefold() for name in parameters} & {name.casefold() for name in features}:
-        raise ValueError(f"{min(both)!r} is both a parameter and a feature. Give each column one role.")
-    columns = list(dict.fromkeys([*ids, *parameters, *features, "corrected_pt", *listed(extra)]))
-    needed = list(
-        dict.fromkeys([*columns, "jet_eta", "jet_phi", *["gen_jet_pt"] * truth, *["quality"] * (quality > 0)])
-    )
-    seen = kept = 0
-    for path in expand(paths):
-        with reading(path):
-            for jets, candidates in form.read(path, needed, particles):
-                passed = jets["jet_eta"].abs() < eta
-                if quality > 0:
-                    passed &= jets["quality"] >= quality
-                if truth:  # an unmatched jet has -1
-                    passed &= (jets["gen_jet_pt"] > 0) & jets["gen_jet_pt"].between(low, high)
-                rows = np.flatnonzero(passed)
-                seen, kept, jets = seen + len(jets), kept + len(rows), jets.iloc[rows]
-                if len(rows):
+        Args:
+            paths: a file, a glob pattern such as "SIM*.h5", or a list of either.
+            truth: keep only jets matched to a generator jet, and read `parameters`. False for collisions.
+            particles: read each jet's candidates as (pt, y, phi, pid), with y and φ measured from its axis.
+            gen_pt: the lowest and highest generator pT of a jet, in GeV, ends included.
+            eta: keep jets with a smaller absolute pseudorapidity.
+            quality: keep jets of at least this `quality` in MOD files, or `Jet_jetId` in NanoAOD.
+            max_particles: the most candidates that a jet keeps, the hardest first.
+            parameters: the columns of θ, such as gen_jet_pt (GeV), gen_jet_m (GeV) and gen_jet_eta.
+            features: the measured columns; by default the uncorrected jet_pt (GeV), jet_eta and jet_phi.
+            ids: columns that identify a jet, beside the file, the event and its index.
+            extra: other columns for the table, beside corrected_pt, the file's own calibration.
+        """
+        if gen_pt is not None and not truth:
+            raise ValueError(
+                "The cut gen_pt= (--gen-pt) needs the truth, which is not being read. Leave it out."
+            )
+        if max_particles < 1:
+            raise ValueError(f"max_particles must be at least 1; got {max_particles}.")
+        particles = self.particles if particles is None else particles
+        low, high = gen_pt or self.gen_pt
+        eta, quality = self.eta if eta is None else eta, self.quality if quality is None else quality
+        features = ["jet_pt", "jet_eta", "jet_phi"] if features is None else listed(features)
+        if known := [name for name in features if re.search(_TRUTH, name)]:
+            raise ValueError(
+                f"{known[0]!r} is generator truth, which collisions lack. It cannot be a feature."
+            )
+        parameters, ids = listed(parameters) if truth else [], distinct(self.ids, ids)
+        if both := {name.casefold() for name in parameters} & {name.casefold() for name in features}:
+            raise ValueError(f"{min(both)!r} is both a parameter and a feature. Give each column one role.")
+        columns = distinct(ids, parameters, features, "corrected_pt", extra)
+        needed = distinct(columns, "jet_eta", "jet_phi", ["gen_jet_pt"] * truth, ["quality"] * (quality > 0))
+        seen = kept = 0
+        for path in expand(paths):
+            with reading(path):
+                for jets, candidates in self.read(path, needed, particles):
+                    passed = jets["jet_eta"].abs() < eta
+                    if quality > 0:
+                        passed &= jets["quality"] >= quality
+                    if truth:  # an unmatched jet has -1
+                        passed &= (jets["gen_jet_pt"] > 0) & jets["gen_jet_pt"].between(low, high)
+                    rows = np.flatnonzero(passed)
+                    seen, kept, jets = seen + len(jets), kept + len(rows), jets.iloc[rows]
+                    if not len(rows):
+                        continue
                     if candidates is not None:
                         candidates = _centred(candidates[rows], jets["jet_phi"].to_numpy(), max_particles)
                     table = jets[columns].reset_index(drop=True)
                     table.insert(0, "file", str(path))
                     yield Rows(table, parameters, features, ["file", *ids], candidates, are_jets=True)
-    if not kept:
-        matched = f", matched with gen_pt in {low:g}-{high:g} GeV" if truth else ""
-        raise ValueError(
-            f"None of the {seen:,} jets has |eta| < {eta:g}, quality ≥ {quality}{matched}. Loosen the cuts."
-        )
+        if not kept:
+            matched = f", matched with gen_pt in {low:g}-{high:g} GeV" if truth else ""
+            cuts = f"|eta| < {eta:g}, quality ≥ {quality}{matched}"
+            raise ValueError(f"None of the {seen:,} jets has {cuts}. Loosen the cuts.")
 
 
 def no_truth(path: Path, name: str) -> ValueError:

@@ -8,25 +8,12 @@ import numpy as np
 import pandas as pd
 
 from neyman.data import Sets, find_columns
+from neyman.files.arguments import same_arguments_as
 from neyman.files.binary import slices
-from neyman.files.jets import PARTICLE_COLUMNS, JetFormat, jet_chunks, no_particles, no_truth
+from neyman.files.jets import PARTICLE_COLUMNS, JetFormat, no_particles, no_truth
 from neyman.files.rows import Rows, gather
-from neyman.files.sources import Paths
 
 JETS = 1 << 14  # read at a time
-
-
-def read_mod(paths: Paths, **options: Any) -> Rows:
-    """``theta, x = read_mod("SIM*.h5")``, with the options of `jets.jet_chunks`.
-
-    The default cuts are those of the Gaussian Ansatz study: generator pT in 500-1000 GeV, |η| < 2.4,
-    and quality ≥ 2 (medium).
-    """
-    return gather(mod_chunks(paths, **options))
-
-
-def mod_chunks(paths: Paths, **options: Any) -> Iterator[Rows]:
-    return jet_chunks(MOD, paths, **options)
 
 
 def is_mod(path: Path) -> bool:
@@ -59,19 +46,14 @@ def _read(path: Path, columns: list[str], particles: bool) -> Iterator[tuple[pd.
                 jet=np.arange(rows.start, rows.stop),
                 corrected_pt=jets["jet_pt"] * jets["jec"],
             )
-            jets = jets.iloc[:, find_columns(columns, list(jets.columns), str(path))].set_axis(
-                columns, axis=1
-            )
-            yield jets, _candidates(file, rows, path) if particles else None
+            jets = jets.iloc[:, find_columns(columns, list(jets.columns), str(path))]
+            yield jets.set_axis(columns, axis=1), _candidates(file, rows, path) if particles else None
 
 
 def _candidates(file: Any, rows: slice, path: Path) -> Sets:
     offsets = file["pfcs_index"][rows.start : rows.stop + 1].astype(np.int64)
-    if (
-        len(offsets) <= rows.stop - rows.start
-        or offsets[-1] > len(file["pfcs"])
-        or (np.diff(offsets) < 0).any()
-    ):
+    sizes = np.diff(offsets, append=len(file["pfcs"]))  # the last is what later jets have left
+    if len(offsets) <= rows.stop - rows.start or (sizes < 0).any():
         raise ValueError(f"pfcs_index in {path} does not match its jets and particles. Get a whole copy.")
     columns = find_columns(PARTICLE_COLUMNS, _names(file["pfcs"]), f"pfcs in {path}")
     return Sets(file["pfcs"][offsets[0] : offsets[-1]].take(columns, axis=1), offsets - offsets[0])
@@ -81,4 +63,20 @@ def _names(table: Any) -> list[str]:
     return table.attrs["cols"].astype(str).tolist()
 
 
-MOD = JetFormat(_read, ids=("event", "jet"), gen_pt=(500, 1000), eta=2.4, quality=2)
+MOD = JetFormat(_read, ids=("event", "jet"), particles=True, gen_pt=(500, 1000), eta=2.4, quality=2)
+
+
+@same_arguments_as(MOD.chunks)
+def read_mod(*args: Any, **options: Any) -> Rows:
+    """The jets of MOD files, as `Rows`: ``theta, x = read_mod("SIM*.h5")``.
+
+    By default particles are read, and the cuts are those of the Gaussian Ansatz study: generator pT in
+    500-1000 GeV, |η| < 2.4, and quality ≥ 2 (medium).
+    """
+    return gather(MOD.chunks(*args, **options))
+
+
+@same_arguments_as(MOD.chunks)
+def mod_chunks(*args: Any, **options: Any) -> Iterator[Rows]:
+    """The jets that `read_mod` gives, with its defaults, as one chunk of `Rows` after another."""
+    return MOD.chunks(*args, **options)

@@ -19,14 +19,23 @@ GRID = (50, 32, 32)  # layers in z, cells in y, cells in x
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Muons:
-    """One row a muon. What a file does not hold is None."""
+    """n muons. What a file does not hold is None.
 
-    energy: Array  # GeV; NaN where the file has no truth
-    cells: Cells | None  # GeV, indexed (z, y, x)
-    features: pd.DataFrame | None = None  # as published: standardised, so not in GeV or mm
+    Attributes:
+        energy: (n,) true energies in GeV; NaN where the file has no truth.
+        cells: the energy in each cell in GeV, as `Cells` indexed (z, y, x).
+        features: a data frame of the published features. They are standardised, so not in GeV or mm.
+        charge: (n,) charges, +1 or -1.
+        entry: (n, 2) x and y at which each muon enters, in mm from the axis.
+        faint_energy: (n,) GeV in cells too faint to be listed.
+    """
+
+    energy: Array
+    cells: Cells | None
+    features: pd.DataFrame | None = None
     charge: Array | None = None
-    entry: Array | None = None  # (n, 2): x and y in mm from the axis
-    faint_energy: Array | None = None  # GeV in cells too faint to be listed
+    entry: Array | None = None
+    faint_energy: Array | None = None
 
     def __repr__(self) -> str:
         held = ", ".join(name for name, value in vars(self).items() if value is not None)
@@ -34,7 +43,13 @@ class Muons:
 
 
 def read_muons(path: str | Path, *, folds: Sequence[int] | None = None, threshold: float = 0.0) -> Muons:
-    """Read either layout: of a published file, only `folds`; and only cells above `threshold` GeV."""
+    """The muons of an HDF5 file, as `Muons`.
+
+    Args:
+        path: a file in the published layout of folds, or one that lists hits.
+        folds: the numbers of the folds to read from a published file; by default all.
+        threshold: keep only the cells with more than this energy, in GeV.
+    """
     import h5py
 
     if not h5py.is_hdf5(path):
@@ -47,9 +62,8 @@ def read_muons(path: str | Path, *, folds: Sequence[int] | None = None, threshol
             return _read_folds(file, present if folds is None else folds, threshold)
         if "hits_index" in file:
             return _read_hits(file, threshold)
-        raise ValueError(
-            f"{path} holds {', '.join(list(file)[:10])}. Give a muon file: it has fold_0, or hits_index."
-        )
+        held = ", ".join(list(file)[:10])
+        raise ValueError(f"{path} holds {held}. Give a muon file: it has fold_0, or hits_index.")
 
 
 def _read_hits(file: Any, threshold: float) -> Muons:

@@ -9,27 +9,20 @@ import numpy as np
 import pandas as pd
 
 from neyman.data import Sets, find_columns, offsets_of
+from neyman.files.arguments import same_arguments_as
 from neyman.files.binary import branch, flat_branches, open_root, slices, trees
-from neyman.files.jets import JetFormat, jet_chunks, no_particles, no_truth
+from neyman.files.jets import JetFormat, no_particles, no_truth
 from neyman.files.rows import Rows, gather
-from neyman.files.sources import Paths
+from neyman.files.sources import distinct
 from neyman.numerics import Array
 
 EVENTS = 1 << 12  # read at a time
+_EVENT = ("run", "luminosityBlock", "event")
 _RENAMED = {"jet_eta": "Jet_eta", "jet_phi": "Jet_phi", "corrected_pt": "Jet_pt", "quality": "Jet_jetId"}
 _UNCORRECTED = {"jet_pt": "Jet_pt", "jet_m": "Jet_mass"}
 _MATCHED = {"gen_jet_pt": "GenJet_pt", "gen_jet_m": "GenJet_mass", "gen_jet_eta": "GenJet_eta"}
 
 Get = Callable[[str], Any]  # a branch's name -> its Awkward array for the events in hand
-
-
-def read_nanoaod(paths: Paths, **options: Any) -> Rows:
-    """``theta, x = read_nanoaod("*.root")``, with the options of `jets.jet_chunks` and no default cuts."""
-    return gather(nanoaod_chunks(paths, **options))
-
-
-def nanoaod_chunks(paths: Paths, *, particles: bool = False, **options: Any) -> Iterator[Rows]:
-    return jet_chunks(NANOAOD, paths, particles=particles, **options)
 
 
 def is_nanoaod(path: Path) -> bool:
@@ -47,12 +40,8 @@ def _read(path: Path, columns: list[str], particles: bool) -> Iterator[tuple[pd.
             raise no_truth(path, "GenJet_pt")
         if particles and "JetPFCands_jetIdx" not in stored:
             raise no_particles(path, "JetPFCands_jetIdx, which PFNano adds")
-        known = ["jet", *_UNCORRECTED, *_MATCHED, *_RENAMED, "run", "luminosityBlock", "event"]
-        known = list(
-            dict.fromkeys(
-                [*known, *(name for name in stored if name.startswith("Jet_")), *flat_branches(tree)]
-            )
-        )
+        per_jet = [name for name in stored if name.startswith("Jet_")]
+        known = distinct("jet", _UNCORRECTED, _MATCHED, _RENAMED, _EVENT, per_jet, flat_branches(tree))
         found = [known[position] for position in find_columns(columns, known, str(path))]
 
         def read(rows: slice, name: str) -> Any:
@@ -77,9 +66,8 @@ def _column(get: Get, name: str) -> Array:
     if name in _MATCHED:
         index, values = get("Jet_genJetIdx"), get(_MATCHED[name])
         # Soft generator jets are dropped after the matching, so an index can point past the end.
-        return _flat(
-            ak.fill_none(values[ak.mask(index, (index >= 0) & (index < ak.num(values)))], np.float32(-1))
-        )
+        matched = ak.mask(index, (index >= 0) & (index < ak.num(values)))
+        return _flat(ak.fill_none(values[matched], np.float32(-1)))
     return _flat(ak.broadcast_arrays(get(_RENAMED.get(name, name)), get("Jet_pt"))[0])
 
 
@@ -105,4 +93,19 @@ def _flat(lists: Any) -> Array:
     return ak.to_numpy(ak.flatten(lists))
 
 
-NANOAOD = JetFormat(_read, ids=("run", "luminosityBlock", "event", "jet"))
+NANOAOD = JetFormat(_read, ids=(*_EVENT, "jet"))
+
+
+@same_arguments_as(NANOAOD.chunks)
+def read_nanoaod(*args: Any, **options: Any) -> Rows:
+    """The jets of NanoAOD files, as `Rows`: ``theta, x = read_nanoaod("*.root")``.
+
+    By default there are no cuts, and no particles, which only PFNano files have.
+    """
+    return gather(NANOAOD.chunks(*args, **options))
+
+
+@same_arguments_as(NANOAOD.chunks)
+def nanoaod_chunks(*args: Any, **options: Any) -> Iterator[Rows]:
+    """The jets that `read_nanoaod` gives, with its defaults, as one chunk of `Rows` after another."""
+    return NANOAOD.chunks(*args, **options)

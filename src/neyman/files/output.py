@@ -16,9 +16,12 @@ from neyman.files.sources import Paths, expand
 
 
 def write_table(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | Path, inputs: Paths = ()) -> int:
-    """Write frames with the same columns to the format that the suffix names, and count their rows.
+    """Write a table to a file, which appears only when it is whole. Returns the number of rows.
 
-    The file appears only when it is whole, and never replaces one of `inputs`. A column may hold lists.
+    Args:
+        frames: a data frame, or a stream of them with the same columns. A column may hold lists.
+        path: the file to write. Its suffix, .csv, .parquet or .json, gives the format.
+        inputs: files or glob patterns that must not be replaced, even through a link.
     """
     write = _WRITERS.get(Path(path).suffix.lower())
     if write is None:
@@ -52,11 +55,7 @@ def _write_csv(tables: Iterator[pa.Table], path: Path) -> None:
 
 
 def _for_csv(column: pa.Array) -> pa.Array:
-    if (
-        pa.types.is_integer(column.type)
-        or pa.types.is_floating(column.type)
-        or pa.types.is_boolean(column.type)
-    ):
+    if _is_number(column.type):
         return column
     text = _as_json(column, null=None) if pa.types.is_nested(column.type) else column.cast(pa.string())
     # A leading apostrophe makes a spreadsheet show text, not run it. An ID such as -12 is harmless as it is.
@@ -97,15 +96,18 @@ def _as_json(column: pa.Array, null: str | None = "null") -> pa.Array:
         lists = pa.LargeListArray.from_arrays(offsets, _as_json(column.flatten()), mask=column.is_null())
         text = _joined("[", pc.binary_join(lists, ", "), "]")
     elif pa.types.is_floating(column.type):  # JSON has no infinity, but parsers round 1e999 to it
-        text = pc.replace_substring(
-            pc.if_else(pc.is_nan(column), None, column.cast(pa.string())), "inf", "1e999"
-        )
-    elif pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        text = pc.if_else(pc.is_nan(column), None, column.cast(pa.string()))
+        text = pc.replace_substring(text, "inf", "1e999")
+    elif _is_number(column.type):
         text = column.cast(pa.string())
     else:
         coded = column.cast(pa.string()).dictionary_encode()
         text = pa.array(map(json.dumps, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
     return text.fill_null(pa.scalar(null, pa.string()))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
 def _joined(*parts: pa.Array | str) -> pa.Array:

@@ -6,14 +6,14 @@ from typing import Any
 
 from neyman.data import find_columns
 from neyman.files import binary, mod, nanoaod
-from neyman.files.jets import JetFormat, jet_chunks
+from neyman.files.arguments import explained_by
+from neyman.files.jets import JetFormat
 from neyman.files.rows import Rows
 from neyman.files.sources import Paths, expand, listed, reading
 from neyman.files.tables import read_chunks, reader_of
 
-_JET_OPTIONS = {"particles", "gen_pt", "eta", "quality", "max_particles"}
 
-
+@explained_by(JetFormat.chunks, read_chunks)
 def read_rows(
     paths: Paths,
     *,
@@ -21,32 +21,47 @@ def read_rows(
     features: Sequence[str] | None = None,
     ids: Sequence[str] = (),
     extra: Sequence[str] = (),
-    **options: Any,
+    text: Sequence[str] = (),
+    missing: Sequence[str | float] = (),
+    names: Sequence[str] | None = None,
+    header: int | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    key: str | None = None,
+    particles: bool = False,
+    gen_pt: tuple[float, float] | None = None,
+    eta: float | None = None,
+    quality: int | None = None,
+    max_particles: int | None = None,
 ) -> Iterator[Rows]:
-    """Chunks of tables, MOD files or NanoAOD files. `rows.gather` joins them.
+    """Tables, MOD files or NanoAOD files, as one chunk of `Rows` after another. `rows.gather` joins them.
+
+    The arguments from `text` to `key` are for tables, and those after them for jets, whose default cuts are
+    those of `read_mod` and `read_nanoaod`. With `key`, a file of jets is read as a table.
 
     Args:
-        parameters: none for observations. Jets are then read without their truth.
-        features: by default, all the other columns of a table, or a jet's pT, η and φ.
-        ids: kept exactly, and not learned from.
-        extra: read, and not learned from, such as weights.
-        options: those of `read_chunks` for tables, or the cuts and ``particles=True`` for jets.
-            One that is None, False or empty counts as not given.
+        parameters: the columns of θ. Observations have none, and jets are then read without their truth.
+        features: the columns of x; by default all the others of a table, or a jet's pT, η and φ.
+        ids: columns that are kept exactly, and not learned from.
+        extra: columns that are read, and not learned from, such as weights.
     """
     files = expand(paths)
     parameters, ids, extra = listed(parameters), listed(ids), listed(extra)
-    named = [*ids, *parameters, *extra, *listed(features)]
-    given = {name: value for name, value in options.items() if value is not False and listed(value)}
-    form = None if "key" in given else _jet_format(files[0])
-    if misplaced := sorted(given.keys() - _JET_OPTIONS if form else given.keys() & _JET_OPTIONS):
+    layout = _given(names=names, header=header, delimiter=delimiter, decimal=decimal, encoding=encoding)
+    layout |= _given(missing=missing, key=key)
+    cuts = _given(particles=particles, gen_pt=gen_pt, eta=eta, quality=quality, max_particles=max_particles)
+    form = None if "key" in layout else _jet_format(files[0])
+    if misplaced := sorted(layout | _given(text=text) if form else cuts):
         kind = "jets" if form else "a table, not MOD or NanoAOD jets"
         raise ValueError(f"The option {misplaced[0]} does not apply: {files[0]} holds {kind}. Leave it out.")
     if form:
-        roles = {"parameters": parameters, "features": features, "ids": ids, "extra": extra}
-        yield from jet_chunks(form, files, truth=bool(parameters), **{"particles": False, **roles, **given})
+        cuts |= {"truth": bool(parameters), "particles": bool(particles)}
+        yield from form.chunks(files, parameters=parameters, features=features, ids=ids, extra=extra, **cuts)
         return
-    text = [*ids, *listed(given.pop("text", ()))]
-    for table in read_chunks(files, columns=None if features is None else named, text=text, **given):
+    named = [*ids, *parameters, *extra, *listed(features)]
+    wanted = None if features is None else named
+    for table in read_chunks(files, columns=wanted, text=[*ids, *listed(text)], **layout):
         stored = list(table.columns)
         positions = find_columns(named, stored, str(files[0]))
         if len(set(positions)) < len(named):
@@ -54,6 +69,10 @@ def read_rows(
         others = [name for position, name in enumerate(stored) if position not in positions]
         table = table.rename(columns={stored[i]: name for i, name in zip(positions, named, strict=True)})
         yield Rows(table, parameters, others if features is None else listed(features), ids)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not False and listed(value)}
 
 
 def _jet_format(path: Path) -> JetFormat | None:

@@ -1,7 +1,5 @@
 """Rows of a file, with each column's role."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +12,16 @@ from neyman.files.tables import concatenate
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Unpacks as ``theta, x``. Columns of `table` without a role are only carried along."""
+    """n rows of a file, which unpack as ``theta, x``.
+
+    Attributes:
+        table: a data frame of every column that was read. One without a role is only carried along.
+        parameters: the names of the columns of θ.
+        features: the names of the columns of x.
+        ids: the names of the columns that identify a row.
+        particles: each jet's candidates, as n `Sets` of (pt, y, phi, pid), or None.
+        are_jets: whether the rows come from MOD or NanoAOD files.
+    """
 
     table: pd.DataFrame
     parameters: list[str]
@@ -25,11 +32,12 @@ class Rows:
 
     @property
     def theta(self) -> pd.DataFrame | None:
+        """The parameters, as an (n, d) data frame; None for observations."""
         return self.table[self.parameters] if self.parameters else None
 
     @property
     def x(self) -> Any:
-        """The features: a frame, or for jets ``{"jet": frame, "particles": sets}``."""
+        """The features: an (n, k) data frame, or for jets ``{"jet": frame, "particles": sets}``."""
         if not self.are_jets:
             return self.table[self.features]
         jet = {"jet": self.table[self.features]} if self.features else {}

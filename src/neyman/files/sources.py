@@ -35,7 +35,7 @@ class Raw:
 class Layout:
     """What a user can say about a file to settle an ambiguity. See `read_chunks`."""
 
-    names: Sequence[str] | None = None
+    names: Sequence[str] = ()
     header: int | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -47,6 +47,11 @@ class Layout:
 def listed(names: Any) -> list[Any]:
     """One name or number, several, or None, as a list."""
     return [] if names is None else [names] if isinstance(names, str | Path | int | float) else list(names)
+
+
+def distinct(*names: Any) -> list[str]:
+    """Names and lists of names as one list, in which each comes once."""
+    return list(dict.fromkeys(name for some in names for name in listed(some)))
 
 
 def expand(paths: Paths) -> list[Path]:

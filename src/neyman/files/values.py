@@ -51,9 +51,8 @@ class Converter:
             else:
                 cells, stray = self._parse(name, cells.cast(pa.string()), raw.decimal)
                 if stray is not None:
-                    place = (
-                        f"Row {rows_before + stray + 1}" if raw.lines is None else f"Line {raw.lines[stray]}"
-                    )
+                    row = rows_before + stray + 1
+                    place = f"Row {row}" if raw.lines is None else f"Line {raw.lines[stray]}"
                     raise ValueError(
                         f"{place} of {path} has {cells[stray].as_py()[:60]!r} in the column {name!r}, which "
                         "holds numbers. Correct it, declare it with missing= (--missing), give the decimal "
