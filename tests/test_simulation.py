@@ -1,3 +1,6 @@
+import ast
+import json
+import linecache
 import os
 import pickle
 import shutil
@@ -21,7 +24,8 @@ from scipy import stats
 from neyman.data import Cells, Observations, Sets, offsets_of
 from neyman.data.inputs import as_observations
 from neyman.data.space import Space
-from neyman.simulation import map_ordered, open_executor, open_store, run, simulate, simulate_at
+from neyman.simulation import map_ordered, open_executor, open_store, replay, run, simulate, simulate_at
+from neyman.simulation.definitions import read_definition
 from neyman.simulation.identity import identify
 
 SPACE = Space(mu=(0, 1), b=(1, 2))
@@ -275,8 +279,8 @@ def test_only_stores_of_this_version_are_used(tmp_path):
     with pytest.raises(ValueError, match="not a store"):
         simulate(gaussian, SPACE, 3, store=tmp_path)
     manifest = tmp_path / "store" / "store.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(ValueError, match="format version 2"):
+    manifest.write_text(manifest.read_text().replace('"version": 2', '"version": 3'))
+    with pytest.raises(ValueError, match="format version 3"):
         open_store(tmp_path / "store")
 
 
@@ -320,31 +324,118 @@ def test_a_store_of_format_version_1_opens_whole_and_extends(tmp_path):
     assert before.items() < contents(folder).items()
 
 
+def detector(gain=2.0, tail=0.0):
+    def measure(theta, rng):
+        measure.rows.append(len(theta))
+        x = gain * theta + rng.normal(size=theta.shape) + tail * (theta[:, :1] > 0.93)
+        return np.where(theta[:, 1:] > 1.9, np.nan, x)
+
+    measure.rows = []
+    return measure
+
+
+@pytest.fixture
+def hashed(tmp_path):
+    """Release 0.1.0 simulated 24 rows of `detector()` here, and then 6 more with a timeout."""
+    return shutil.copytree(Path(__file__).parent / "stored" / "store-1-hashed", tmp_path / "store")
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_a_version_1_store_knows_its_simulator_by_its_rows_and_then_by_its_source(hashed, timeout):
+    before = contents(hashed)
+    theta, x = simulate(detector(), SPACE, 40, store=hashed, timeout=timeout)
+    np.testing.assert_equal(x[:24], simulate(detector(), SPACE, 24)[1])
+    np.testing.assert_equal(x[30:], simulate(detector(), SPACE, 40, timeout=timeout)[1][30:])
+    assert json.loads(before.pop("store.json"))["version"] == 1 and before.items() < contents(hashed).items()
+    assert json.loads(contents(hashed)["store.json"])["version"] == 2
+    simulate(again := detector(), SPACE, 45, store=hashed)
+    assert sum(again.rows) == 5
+
+
+@pytest.mark.parametrize("other", [detector(gain=2.001), detector(tail=1.0), gaussian])
+def test_a_version_1_store_refuses_another_simulator(hashed, other):
+    before = contents(hashed)
+    with pytest.raises(ValueError, match="another simulator"):
+        simulate(other, SPACE, 40, store=hashed)
+    assert contents(hashed) == before
+
+
+def test_a_slow_simulator_replays_only_a_few_rows_and_says_so(hashed, monkeypatch, caplog):
+    monkeypatch.setattr(replay, "SECONDS", 0)
+    simulate(slow := detector(), SPACE, 30, store=hashed)
+    assert sum(slow.rows) < 30 and "its first 20 rows" in caplog.text
+
+
 SCRIPT = """
 import logging
+from dataclasses import dataclass
 import numpy as np
 from scipy import stats
-from neyman.simulation.identity import identify
 SETTINGS = {"gain": 11, "tags": {"a", "b", "c"}, "log": logging.getLogger("detector"), "shape": np.exp}
-def helper(theta): return theta * SETTINGS["gain"] + 22
+@dataclass
+class Cut:
+    least: float = 12
+    def __post_init__(self): self.most = 13
+def helper(theta):
+    if theta.max() > 1e9: return theta - Cut().most
+    return np.array([row * SETTINGS["gain"] + 14 for row in theta])
 class Detector:
-    def __init__(self): self.noise, self.shift = stats.norm(0, 33), np.array([44.0])
-    def __call__(self, theta, rng): return helper(theta) + self.shift + self.smear(rng)
-    def smear(self, rng): return self.noise.rvs(random_state=rng) * 55
-def make(detector, scale): return lambda theta, rng: detector(theta, rng) * scale
-identity = identify(make(Detector(), 66))
+    def __init__(self, shift): self.noise, self.shift, self.calls = stats.norm(0, 15), np.array([shift]), 0
+    def __call__(self, theta, rng):
+        self.calls += 1
+        return helper(theta) + self.shift + self.smear(rng)
+    def smear(self, rng, width=16): return self.noise.rvs(random_state=rng) * width
+def make(detector, scale): return lambda t, rng: detector(t, rng) * scale, lambda t, rng: detector(t, rng) / 2
+simulator = make(Detector(17), 18)[0]
 """
+EDITS = [(str(number), "7") for number in range(11, 19)]
+EDITS += [("np.exp", "np.log"), ("theta - Cut", "theta + Cut"), ("[0]", "[1]")]
 
 
-def test_identity_follows_code_and_settings_but_not_the_process():
-    def identity(script):
-        exec(script, scope := {"__name__": "__main__"})
-        return scope["identity"]
+@pytest.fixture(params=["file", "notebook", "no source"])
+def load(request, tmp_path, monkeypatch):
+    """A function that runs a script in one of three ways, and gives its `simulator`."""
+    names = (str(tmp_path / f"{number}.py") for number in count())
 
-    changed = {identity(SCRIPT.replace(str(number), "7")) for number in range(11, 77, 11)}
-    assert len(changed | {identity(SCRIPT), identity(SCRIPT.replace("np.exp", "np.log"))}) == 8
-    command = [sys.executable, "-c", f"# moved down a line\n{SCRIPT}print(identity)"]
-    assert subprocess.check_output(command, text=True).strip() == identity(SCRIPT)
+    def run_script(text):
+        name, scope, units = next(names), {"__name__": "__main__"}, [text]
+        if request.param == "file":
+            Path(name).write_text(text)
+        elif request.param == "notebook":  # as IPython keeps a cell, and runs it
+            monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
+            units = [ast.Module([statement], []) for statement in ast.parse(text).body]
+        read_definition.cache_clear()
+        for unit in units:
+            exec(compile(unit, name, "exec"), scope)
+        return scope["simulator"]
+
+    return run_script
+
+
+def test_identity_follows_every_change_of_code_or_settings(load):
+    changed = {identify(load(SCRIPT.replace(*edit))) for edit in EDITS}
+    assert len(changed | {identify(load(SCRIPT))}) == len(EDITS) + 1
+    assert identify(load(f"# moved down a line\n{SCRIPT}")) == identify(load(SCRIPT))
+
+
+@pytest.mark.parametrize("load", ["file", "notebook"], indirect=True)
+def test_identity_ignores_the_process_the_python_the_layout_and_tallies(load):
+    tidied = SCRIPT.replace("helper(theta):", 'helper(\n  theta: np.ndarray,\n):  # why\n    "What it does."')
+    simulator = load(tidied)
+    simulator(np.ones((1, 1)), np.random.default_rng(0))
+    # Python 3.11 and 3.13 give this. If it changes, stores need a new version.
+    assert identify(simulator) == identify(load(SCRIPT)) == "<lambda>-6e1b9c1d89cf26ec"
+
+
+@pytest.mark.parametrize("load", ["file"], indirect=True)
+def test_a_file_edited_since_it_ran_does_not_lend_its_identity(load):
+    edited = SCRIPT.replace("theta - Cut", "theta + Cut")
+    new, old = identify(load(edited)), load(SCRIPT)
+    Path(old.__code__.co_filename).write_text(edited)
+    assert identify(old) != new
+
+
+def test_a_simulator_may_state_its_identity():
     named = partial(gaussian)
     named.identity = "detector v2"
     assert identify(named) == "detector v2"

@@ -25,6 +25,8 @@ GLOSSARY = {
     "executor": "where the work runs: None for this process, a number of local processes, a "
     "`concurrent.futures.Executor`, or a Dask client or its scheduler's address.",
     "store": "a folder that keeps finished simulations, so that a run can be resumed or extended.",
+    "timeout": "the seconds that one row may take before it counts as failed. The simulator then runs in a "
+    "child process, one row a call. By default there is no limit.",
     "seed": "a whole number, not negative, that fixes every random choice.",
     "encoder": "what reads sets or cells: `ParticleFlow`, `EnergyFlow`, `CellNetwork` or an Equinox module, "
     "or a dict of these by part of x. By default it follows from the form of x.",

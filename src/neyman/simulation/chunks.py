@@ -54,17 +54,19 @@ class Runner:
             raise ValueError(f"timeout is the seconds that one row may take, or None; got {timeout}.")
         attempt = partial(_attempt, simulator)
         self.attempt = attempt if timeout is None else Watched(attempt, timeout)
-        self.vectorised = timeout is None  # a time limit for each row needs a call for each row
+        self.simulator, self.timeout = simulator, timeout
 
     def __call__(self, task: Task) -> Chunk:
         start, theta, seed = task
-        if self.vectorised:
+        if self.timeout is None:  # a time limit for each row needs a call for each row
             x = self.attempt(theta, generator(seed, 0, start))
             if len(theta) == 1 or not isinstance(x, Failure):
                 return _chunk(start, theta, x)
-        rows = enumerate(theta[:, None], start)
-        chunks = [_chunk(row, one, self.attempt(one, generator(seed, 1, row))) for row, one in rows]
-        return merge(chunks)
+        return self.row_by_row(task)
+
+    def row_by_row(self, task: Task) -> Chunk:
+        rows = enumerate(task.theta[:, None], task.start)
+        return merge([_chunk(row, one, self.attempt(one, generator(task.seed, 1, row))) for row, one in rows])
 
 
 def merge(chunks: Sequence[Chunk]) -> Chunk:

@@ -1,7 +1,5 @@
 """One ordered map over this process, local processes, any `concurrent.futures` executor, or Dask."""
 
-from __future__ import annotations
-
 import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -14,6 +12,8 @@ from typing import Any
 
 import cloudpickle
 
+from neyman.data.glossary import explained
+
 _AHEAD = 4  # tasks in flight for each worker: enough that one slow task does not idle the others
 
 
@@ -25,12 +25,12 @@ class Workers:
     count: Callable[[], int]
 
 
+@explained
 @contextmanager
 def open_executor(executor: Any) -> Iterator[Workers | None]:
-    """Open `executor` once for many calls, and yield what to pass as their ``executor=``.
+    """Start workers once for many calls: ``with open_executor(4) as workers``.
 
-    It is None (this process), a number of local processes, a `concurrent.futures.Executor`, a Dask
-    `Client`, or a Dask scheduler's address. Only what is started here is closed here.
+    It yields what to pass as ``executor=``. Only what is started here is closed when the block ends.
     """
     if executor is None or isinstance(executor, Workers):
         yield executor

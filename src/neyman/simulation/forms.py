@@ -1,7 +1,5 @@
 """What a simulator returned, as blocks, and the way back to the form in which it came."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

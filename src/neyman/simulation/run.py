@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Observations
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_theta
 from neyman.data.space import Space
 from neyman.numerics import Array
@@ -23,6 +25,7 @@ from neyman.simulation.chunks import Chunk, Runner, Simulated, Simulator, Task, 
 from neyman.simulation.executors import map_ordered
 from neyman.simulation.forms import Forms, common_forms, from_blocks
 from neyman.simulation.identity import digest, identify
+from neyman.simulation.replay import reproduces
 from neyman.simulation.store import check_store, chunk_path, read_rows, write_chunk
 
 # Rows in a chunk, and the row up to which that holds. A chunk is at most 5% of the rows before it, so a
@@ -36,11 +39,15 @@ MAX_LOADED = 2**30  # bytes of a store that `simulate` returns in memory
 
 
 class Draws(tuple[Array, Any]):
-    """``(theta, x)``. `failures` maps the index of each failed row to the reason."""
+    """The pair ``(theta, x)``: an (n, d) array, and n observations in the form that the simulator gave.
+
+    `failures` maps the index of each failed row, whose x is NaN, to the reason.
+    """
 
     failures: dict[int, str]
 
 
+@explained
 def simulate(
     simulator: Simulator,
     space: Space,
@@ -52,12 +59,15 @@ def simulate(
     store: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
 ) -> Draws:
-    """Draw `n` values of theta in `space`, and return ``(theta, simulator(theta, rng))``.
+    """Draw `n` values of θ in `space`, and simulate an observation at each.
 
-    The draws for a seed do not depend on the executor, and a larger `n` extends a smaller one. A row
-    that raises, returns NaN or takes over `timeout` seconds stays in place with x all NaN, and the
-    result's `failures` says why. With `store`, a folder, finished rows are kept and never simulated
-    again; over 1 GiB of them come back as lazy `Observations`.
+    Returns ``(theta, x)``: an (n, d) array, and x in the form that the simulator gave it. From a store
+    of over 1 GiB, x is `Observations`, which stay on disk. A row that raises, returns NaN or takes too
+    long keeps its place with x all NaN, and the result's `failures` maps its index to the reason.
+
+    Args:
+        n: the number of rows. A larger n extends a smaller one.
+        seed: a whole number, not negative, or a sequence of them. It gives the same draws on every executor.
     """
     if not isinstance(space, Space):
         raise ValueError(f"space must be a Space, such as Space(mu=(0, 20)); got {space!r}.")
@@ -72,7 +82,7 @@ def simulate(
     if store is None:
         source, fits = Simulated.in_memory(list(_run(runner, tasks, executor, min(n, HOPELESS)))), True
     else:
-        folder = Path(store)
+        folder = Path(store).expanduser()
         origin = {
             "space": space.bounds,
             "seed": np.asarray(seed).tolist(),
@@ -80,7 +90,7 @@ def simulate(
             "proposal": "uniform" if proposal is None else digest(theta[:16].astype("<f4").tobytes()),
             "simulator": identify(simulator),
         }
-        check_store(folder, origin)
+        check_store(folder, origin, partial(reproduces, runner, folder, x_seed, executor))
         missing = [task for task in tasks if not chunk_path(folder, task.start).exists()]
         patience = min(n, HOPELESS) if len(missing) == len(tasks) else None
         with closing(_run(runner, missing, executor, patience)) as chunks:
@@ -101,6 +111,7 @@ def simulate(
     return pairs
 
 
+@explained
 def simulate_at(
     simulator: Simulator,
     theta: Any,
@@ -110,9 +121,13 @@ def simulate_at(
     timeout: float | None = None,
     least_rows: int = 1,
 ) -> Observations:
-    """One observation at each row of `theta`. Failed rows are NaN, with reasons in ``.source.failures``.
+    """Simulate one observation at each row of `theta`.
 
-    The simulator is called on at least `least_rows` rows at a time.
+    Returns n `Observations`. Failed rows are NaN, with their reasons in ``.source.failures``.
+
+    Args:
+        seed: a whole number, not negative, or a sequence of them. It gives the same draws on every executor.
+        least_rows: the fewest rows in one call of the simulator, for when each call has a fixed cost.
     """
     theta, stream = as_theta(theta)[0], _stream(seed, 2)
     if not len(theta):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,18 +13,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neyman.data import Block, Blocks, Cells, Observations, Sets, Table, offsets_of
-from neyman.data.atomic import atomic
+from neyman.data.atomic import atomic, make_folder
+from neyman.data.glossary import explained
 from neyman.data.space import Space
 from neyman.numerics import Array
 from neyman.simulation.chunks import Chunk, Simulated
 from neyman.simulation.forms import Form, Forms, common_forms, drain
 
-VERSION = 1  # covers the files, and the random streams and chunk edges that fill them
+VERSION = 2  # covers the files, the simulator's hash, and the random streams and chunk edges
 MANIFEST = "store.json"
 
 
 class Stored(NamedTuple):
-    """A store's contents. `x` stays on disk, and `failures` maps each failed row to its reason."""
+    """The n rows of a store, as ``(theta, x, space, failures)``.
+
+    `theta` is an (n, d) array in the order of `space`. `x` stays on disk, and ``x[rows].load()`` reads
+    some of it. `failures` maps the index of each failed row, whose x is NaN, to the reason.
+    """
 
     theta: Array
     x: Observations
@@ -30,38 +37,57 @@ class Stored(NamedTuple):
     failures: dict[int, str]
 
 
+@explained
 def open_store(path: str | os.PathLike[str]) -> Stored:
-    """Read the store that ``simulate(store=path)`` wrote, or is still writing."""
-    folder = Path(path)
+    """Read the finished rows of a store, even while a run fills it. Returns ``(theta, x, space, failures)``.
+
+    Args:
+        path: the folder that was given to `simulate` as `store`.
+    """
+    folder = Path(path).expanduser()
     space = Space(**_manifest(folder)["space"])
     theta, source = read_rows(folder)
     return Stored(theta, Observations.of(source), space, source.failures)
 
 
-def check_store(folder: Path, origin: dict[str, Any]) -> None:
-    """Refuse a folder that holds anything but simulations of this origin."""
+def check_store(folder: Path, origin: dict[str, Any], reproduces: Callable[[], bool]) -> None:
+    """Refuse a folder that holds anything but simulations of this origin, and migrate a version 1 store."""
     if not folder.is_file() and not any(folder.glob("[!.]*")):
         return
     manifest = _manifest(folder)
     for key, value in origin.items():
-        if json.dumps(manifest[key]) != json.dumps(value):
-            remedy = f"Use the same {key}, or a new folder."
-            if key == "simulator":
-                remedy += f" If it does simulate the same thing, set simulator.identity = {manifest[key]!r}."
-            raise ValueError(f"The store {folder} has another {key}: {manifest[key]}, not {value}. {remedy}")
+        if json.dumps(manifest[key]) == json.dumps(value):
+            continue
+        remedy = f"Use the same {key}, or a new folder."
+        if key == "simulator":
+            # Version 1 made the hash after the name in another way, so there the rows must decide.
+            names = {re.sub("-[0-9a-f]{16}$", "-", identity) for identity in (manifest[key], value)}
+            if manifest["version"] == 1 and len(names) == 1 and reproduces():
+                continue
+            remedy += f" If it does simulate the same thing, set simulator.identity = {manifest[key]!r}."
+        raise ValueError(f"The store {folder} has another {key}: {manifest[key]}, not {value}. {remedy}")
+    if manifest["simulator"] != origin["simulator"] and os.access(folder, os.W_OK):
+        write_manifest(folder, origin)
 
 
 def chunk_path(folder: Path, start: int) -> Path:
     return folder / f"rows-{start:012d}.arrow"
 
 
+def chunk_paths(folder: Path) -> list[Path]:
+    return sorted(folder.glob("rows-*.arrow"))
+
+
+def write_manifest(folder: Path, origin: dict[str, Any]) -> None:
+    with atomic(make_folder(folder) / MANIFEST) as draft:
+        draft.write_text(json.dumps({"format": "neyman store", "version": VERSION} | origin, indent=2))
+
+
 def write_chunk(folder: Path, origin: dict[str, Any], chunk: Chunk) -> None:
     import pyarrow as pa
 
     if not (folder / MANIFEST).exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with atomic(folder / MANIFEST) as draft:
-            draft.write_text(json.dumps({"format": "neyman store", "version": VERSION} | origin, indent=2))
+        write_manifest(folder, origin)
 
     def rows(values: Array) -> Any:
         return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
@@ -108,7 +134,7 @@ def read_rows(folder: Path, n: float = np.inf) -> tuple[Array, Simulated]:
     thetas, paths, counts, rows = [], [], [], 0
     forms: Forms = {}
     failures: dict[int, str] = {}
-    for path in sorted(folder.glob("rows-*.arrow")):
+    for path in chunk_paths(folder):
         if rows >= n:
             break
         if path != chunk_path(folder, rows):
@@ -156,10 +182,10 @@ def _manifest(folder: Path) -> dict[str, Any]:
             f"{folder} is not a store: it has no {MANIFEST}. Give a store, or a new folder to fill."
         )
     manifest = json.loads((folder / MANIFEST).read_text())
-    if manifest.get("version") != VERSION:
+    if manifest.get("version") not in range(1, VERSION + 1):
         raise ValueError(
             f"The store {folder} has format version {manifest.get('version')}, and this neyman reads "
-            f"{VERSION}. Use the release that wrote it."
+            f"up to {VERSION}. Use the release that wrote it."
         )
     return manifest
 

@@ -4,8 +4,6 @@ The child is a plain subprocess because Dask's workers are daemons, which `multi
 to have children.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import signal
