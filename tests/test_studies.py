@@ -1,20 +1,17 @@
 """The jet and muon studies at a small size, and the export to correctionlib."""
 
-from pathlib import Path
-
 import correctionlib
 import numpy as np
 import pandas as pd
 import pytest
 from correctionlib.schemav2 import CorrectionSet
+from helpers import SHARED, needs_shared
 
 import neyman as ny
 from neyman.problems.jets import jet_study
-from neyman.problems.jets.standard import NumericalInversion, tabulated_resolution
+from neyman.problems.jets.standard import numerical_inversion, tabulated_resolution
 from neyman.problems.muons.study import muon_study
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the samples are not here")
 NOISE = 0.05
 
 
@@ -25,18 +22,21 @@ def toy_jets(n, seed, spectrum=1.0):
     return true, pd.DataFrame({"jet_eta": eta, "jet_pt": true * response * rng.normal(1, NOISE, n)})
 
 
-def covers_in_every_bin(study, method, level, calibration_share):
-    """Within four standard errors, of the test's count and of the calibration's."""
-    bins = study.tables["bins"].loc[method]
-    error = np.sqrt(level * (1 - level) / bins["count"] * (1 + 1 / calibration_share))
-    return (np.abs(bins["coverage"] - level) < 4 * error).all()
+def largest_pull(study, method, level, calibration_share=np.inf):
+    """Of the coverage in each bin, each two and all, with the errors of the test and the calibration."""
+    bins, pulls = study.tables["bins"].loc[method], []
+    counts = np.array([bins["count"], bins["count"] * bins["coverage"]])
+    for width in 1, 2, len(bins):
+        count, covered = counts.reshape(2, -1, width).sum(axis=2)
+        error = np.sqrt(level * (1 - level) / count * (1 + 1 / calibration_share))
+        pulls.extend((covered / count - level) / error)
+    return np.abs(pulls).max()
 
 
 def test_numerical_inversion_closes_whatever_the_spectrum():
-    true, jets = toy_jets(40_000, 0, spectrum=3)
-    calibration = NumericalInversion.fit(true, jets.jet_pt.to_numpy(), jets.jet_eta.to_numpy())
-    true, jets = toy_jets(40_000, 1)
-    corrected = calibration(jets.jet_pt.to_numpy(), jets.jet_eta.to_numpy())
+    (steep, first), (true, jets) = toy_jets(40_000, 0, spectrum=3), toy_jets(40_000, 1)
+    eta, pt = pd.concat([first, jets]).to_numpy().T
+    corrected = numerical_inversion(np.append(steep, true), pt, eta, training=np.arange(40_000))[40_000:]
     for along in (true, jets.jet_eta):
         scale = ny.response(true, corrected, relative=True, along=along, bins=4)
         assert (np.abs(scale.value - 1) < 4 * 2 * scale.error).all()  # the fit's own error is the larger
@@ -98,33 +98,37 @@ def test_correctionlib_refuses_what_it_cannot_hold(tmp_path):
         )
 
 
-@needs_data
+@needs_shared
 def test_the_jet_study(tmp_path, capsys):
     study = jet_study(
-        DATA / "jets_delphes_sim_0.h5", tmp_path, models=["DNN"], max_jets=12_000, max_steps=600
+        SHARED / "jets_delphes_sim_0.h5", tmp_path, models=["DNN"], max_jets=30_000, max_steps=600
     )
     nats, error = study.tables["information"].loc["DNN"]
     assert abs(nats - 0.917) < 4 * error
     fits = study.tables["gaussian_fit"]
     assert list(fits.index) == ["DNN", "File's correction", "Numerical inversion"]
-    assert (np.abs(fits["mean"] - 700) < fits["width"]).all() and fits["width"].between(20, 60).all()
-    assert covers_in_every_bin(study, "DNN 68%", 0.6827, 0.8) and covers_in_every_bin(
-        study, "DNN 95%", 0.95, 0.8
-    )
-    assert not covers_in_every_bin(study, "DNN ±1σ", 0.6827, np.inf)
-    assert f"{nats:.3f} ± {error:.3f}" in capsys.readouterr().out
+    # The fits to all the jets, from docs/jets.md.
+    assert (np.abs(fits["mean"] - [696.0, 694.6, 724.4]) < 4 * fits["mean_error"]).all()
+    assert (np.abs(fits["width"] - [37.5, 37.1, 40.0]) < 4 * fits["width_error"]).all()
+    assert largest_pull(study, "DNN 68%", 0.6827, 0.8) < 3.5
+    assert largest_pull(study, "DNN 95%", 0.95, 0.8) < 3.5
+    assert largest_pull(study, "DNN ±1σ", 0.6827) > 10
+    assert f"{nats:.4f} ± {error:.4f}" in capsys.readouterr().out
     assert pd.read_csv(tmp_path / "gaussian_fit.csv", index_col=0).to_numpy() == pytest.approx(
         fits.to_numpy()
     )
     assert [path.read_bytes()[1:4] for path in study.figures.values()] == [b"PNG"] * 3
 
 
-def test_the_muon_study(tmp_path):
-    study = muon_study(None, tmp_path, n=1_500)
+def test_the_muon_study(tmp_path, monkeypatch):
+    """Coverage is held to ±0.04 overall, ±0.08 in each 2 TeV and ±0.11 in each TeV."""
+    # Training takes the time, and calibration gives the test its power.
+    monkeypatch.setattr("neyman.problems.muons.study._TRAINING_SHARE", 0.25)
+    study = muon_study(None, tmp_path, n=4_000, max_steps=100)
     for view in ("Energy sum", "28 features", "Cells"):
-        assert covers_in_every_bin(study, f"{view}, Waldo", 0.6827, 0.4)
-        assert covers_in_every_bin(study, f"{view}, Ansatz", 0.6827, 0.4)
-    assert not covers_in_every_bin(study, "Energy sum, prediction sets", 0.6827, np.inf)
+        assert largest_pull(study, f"{view}, Waldo", 0.6827, 0.75) < 3.5
+        assert largest_pull(study, f"{view}, Ansatz", 0.6827, 0.75) < 3.5
+        assert largest_pull(study, f"{view}, prediction sets", 0.6827) > 7
     length = study.tables["intervals"]["length"]
     assert length["Cells, Waldo"] < length["Energy sum, Waldo"]
     assert study.figures["coverage"].is_file()
@@ -142,7 +146,7 @@ def test_the_studies_refuse_bad_input(tmp_path):
         muon_study(None, tmp_path / "taken")
 
 
-@needs_data
+@needs_shared
 def test_a_slice_outside_the_jets_is_refused_before_training(tmp_path):
     with pytest.raises(ValueError, match="near="):
-        jet_study(DATA, tmp_path, models=["DNN"], near=100)
+        jet_study(SHARED, tmp_path, models=["DNN"], near=100)

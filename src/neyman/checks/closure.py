@@ -1,9 +1,4 @@
-"""Estimates against the truth: response, resolution and pulls.
-
-`estimate` is an `Estimate` or an array. With several parameters, `parameter` names the one to look at.
-`along` is the column to bin in: the true value by default, another parameter's name, or any (n,) values.
-`bins` is a number of equally filled bins, or their edges.
-"""
+"""Estimates against the truth: response, resolution and pulls."""
 
 from __future__ import annotations
 
@@ -12,19 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neyman.checks.profiles import (
-    Column,
-    Profile,
-    axis_column,
-    finite_rows,
-    left_out_note,
-    mean,
-    named_theta,
-    one_column,
-    profile,
-    width,
-)
+from neyman.checks import profiles
+from neyman.checks.profiles import Column, Profile, axis_column, mean, named_theta, one_column, profile, width
 from neyman.data import find_columns
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_theta, check_lengths
 from neyman.data.results import Estimate, Result
 from neyman.numerics import Array
@@ -32,7 +18,7 @@ from neyman.numerics import Array
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pulls(Result):
-    """(estimate - true) / error of each usable row, and its `mean` and `width` in bins: ideally 0 and 1."""
+    """The pulls of the usable rows, as `values`, and their `mean` and `width` in bins: ideally 0 and 1."""
 
     name: str
     values: Array
@@ -42,18 +28,18 @@ class Pulls(Result):
 
     def heading(self) -> str:
         centre, spread = ("{:.3f} ± {:.3f}".format(*f(self.values, self.weights)) for f in (mean, width))
-        note = left_out_note(self.mean.left_out)
+        note = profiles.left_out_note(self.mean.left_out)
         return f"Pulls of {self.name}: mean {centre}, width {spread}. In bins of {self.mean.along}{note}"
 
     def columns(self) -> dict[str, Any]:
-        columns = {
-            key: column for key, column in self.mean.columns().items() if key not in ("value", "error")
-        }
+        columns = self.mean.columns()
+        del columns["value"], columns["error"]
         for key, part in ("mean", self.mean), ("width", self.width):
             columns |= {key: part.value, f"{key}_error": part.error}
         return columns
 
 
+@explained
 def response(
     theta: Any,
     estimate: Any,
@@ -64,12 +50,17 @@ def response(
     bins: Any = 10,
     weights: Any = None,
 ) -> Profile:
-    """The mean of estimate - true, or with `relative` of estimate / true: for jets, the energy scale."""
+    """The mean of estimate - true in bins, as a `Profile` in the units of θ.
+
+    Args:
+        relative: take the mean of estimate / true instead. For jets, that is the energy scale.
+    """
     matched = _match(theta, estimate, parameter, along)
     quantity = f"Mean of estimated {'/' if relative else '-'} true {matched.name}"
     return profile(quantity, mean, matched.offsets(relative), matched.along, bins, weights, float(relative))
 
 
+@explained
 def resolution(
     theta: Any,
     estimate: Any,
@@ -80,9 +71,10 @@ def resolution(
     bins: Any = 10,
     weights: Any = None,
 ) -> Profile:
-    """The standard deviation of estimate - true.
+    """The standard deviation of estimate - true in bins, as a `Profile` in the units of θ.
 
-    With `relative`, that of estimate / true over its mean, so that shrinking every estimate gains nothing.
+    Args:
+        relative: take that of estimate / true over its mean, so that shrinking every estimate gains nothing.
     """
     matched = _match(theta, estimate, parameter, along)
     quantity = f"{'Relative resolution' if relative else 'Resolution'} of {matched.name}"
@@ -90,6 +82,7 @@ def resolution(
     return profile(quantity, measure, matched.offsets(relative), matched.along, bins, weights)
 
 
+@explained
 def pulls(
     theta: Any,
     estimate: Any,
@@ -100,7 +93,11 @@ def pulls(
     bins: Any = 10,
     weights: Any = None,
 ) -> Pulls:
-    """Whether the stated errors describe the scatter. `error` is (n,); an `Estimate` brings its own."""
+    """`Pulls`, (estimate - true) / error, which show whether the stated errors describe the scatter.
+
+    Args:
+        error: (n,) positive errors, in the units of θ. By default they are those of the `Estimate`.
+    """
     matched = _match(theta, estimate, parameter, along)
     error = matched.error if error is None else one_column(error, "error").values
     if error is None:
@@ -108,10 +105,10 @@ def pulls(
     check_lengths(estimate=matched.value, error=error)
     if (error <= 0).any():
         raise ValueError(f"Errors must be positive, and {(error <= 0).sum():,} are not. Drop those rows.")
-    values = matched.offsets(False) / np.where(np.isinf(error), np.nan, error)
+    values = (matched.value - matched.true) / np.where(np.isinf(error), np.nan, error)
     means = profile(f"Mean pull of {matched.name}", mean, values, matched.along, bins, weights, 0.0)
     widths = profile(f"Pull width of {matched.name}", width, values, matched.along, bins, weights, 1.0)
-    (values, _, weights), _ = finite_rows(values, matched.along.values, weights=weights)
+    (values, _, weights), _ = profiles.finite_rows(values, matched.along.values, weights=weights)
     return Pulls(matched.name, values, weights, means, widths)
 
 

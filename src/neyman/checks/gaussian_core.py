@@ -9,6 +9,7 @@ import numpy as np
 from scipy.stats import truncnorm
 
 from neyman.checks.profiles import finite_rows, left_out_note, one_column
+from neyman.data.glossary import explained
 from neyman.data.inputs import check_lengths
 from neyman.data.results import Estimate, Result
 from neyman.numerics import Array
@@ -20,7 +21,10 @@ _RESAMPLES = 200
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GaussianFit(Result):
-    """`mean` and `width` with their errors, fitted within `core` widths of the mean, and the slice's rows."""
+    """`mean` and `width` with their errors, fitted within `core` widths of the mean.
+
+    `values` and `weights` are the slice's rows, worth `count` unweighted ones. `left_out` were not finite.
+    """
 
     name: str
     mean: float
@@ -41,14 +45,14 @@ class GaussianFit(Result):
         )
 
     def columns(self) -> dict[str, Any]:
-        return {
-            name: [getattr(self, name)] for name in ("mean", "mean_error", "width", "width_error", "count")
-        }
+        names = "mean", "mean_error", "width", "width_error", "count"
+        return {name: [getattr(self, name)] for name in names}
 
     def __repr__(self) -> str:
         return self.heading()
 
 
+@explained
 def gaussian_fit(
     values: Any,
     *,
@@ -57,10 +61,14 @@ def gaussian_fit(
     core: float = 2.0,
     weights: Any = None,
 ) -> GaussianFit:
-    """Fit `values`, or a one-parameter `Estimate`, in the rows where `along` lies `between` two ends.
+    """A `GaussianFit` to the core of `values`, by unbinned maximum likelihood, with errors from a bootstrap.
 
-    The fit is by unbinned maximum likelihood within `core` widths of its own mean, so that tails do not
-    inflate the width; ``core=math.inf`` uses every row. Its errors come from a bootstrap.
+    Args:
+        values: (n,) numbers, or an `Estimate` of one parameter.
+        along: (n,) values, such as the true ones, that choose a slice of the rows.
+        between: the (lower, upper) ends of that slice, which are included.
+        core: how many widths the fit reaches from its own mean, so that tails do not inflate the width.
+            It is at least 1.5, and ``math.inf`` uses every row.
     """
     if (along is None) != (between is None):
         raise ValueError("A slice needs both along= and between=, as in along=theta, between=(695, 705).")
@@ -85,10 +93,8 @@ def gaussian_fit(
     mean, width = _fit(values, weights, core, shrinkage)
     if width == 0:
         raise ValueError(f"Most rows of {name} hold one value, which no Gaussian fits. Use resolution.")
-    errors = np.std(
-        [_fit(values, weights * rng.exponential(size=len(rows)), core, shrinkage) for _ in range(_RESAMPLES)],
-        axis=0,
-    ).tolist()
+    resampled = (weights * rng.exponential(size=len(rows)) for _ in range(_RESAMPLES))
+    errors = np.std([_fit(values, drawn, core, shrinkage) for drawn in resampled], axis=0).tolist()
     return GaussianFit(name, mean, errors[0], width, errors[1], core, count, values, weights, left_out)
 
 

@@ -1,8 +1,4 @@
-"""What valid regions cost: how often they exclude a wrong value, and how large they are.
-
-Both take a belt or an analysis, and pairs that it has not seen. `along` and `bins` are as in `response`;
-by default the bins are in the first parameter of interest.
-"""
+"""What valid regions cost: how often they exclude a wrong value, and how large they are."""
 
 from __future__ import annotations
 
@@ -12,12 +8,14 @@ import numpy as np
 
 from neyman.belt.belt import Belt
 from neyman.checks.profiles import Column, Profile, axis_column, mean, named_theta, profile
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_theta, check_lengths, check_level
 from neyman.null.learned import accepted
 from neyman.numerics import Array
 from neyman.numerics.samples import effective_size
 
 
+@explained
 def power(
     belt: Any,
     theta0: Any,
@@ -30,7 +28,13 @@ def power(
     weights: Any = None,
     given: Any = None,
 ) -> Profile:
-    """The chance that the test rejects `theta0`, against the true θ. At θ = `theta0` it is 1 - level."""
+    """The chance that the test rejects `theta0`, as a `Profile`. Where θ = `theta0` it is 1 - level.
+
+    Give pairs that the belt has not seen. By default the bins are in the first parameter of interest.
+
+    Args:
+        theta0: the one value under test: a number, or one row of the parameters of interest.
+    """
     belt = belt_of(belt)
     belt.null.check(check_level(level))
     point = as_theta(theta0, belt.space.names)[0]
@@ -41,13 +45,12 @@ def power(
     axis, pvalue = _axis(belt, theta, along), belt.pvalue(point, x, given=given)
     check_lengths(theta=axis.values, x=pvalue)
     rejected = np.where(np.isnan(pvalue), np.nan, ~accepted(pvalue, level))
-    tested = ", ".join(
-        f"{name} = {value:.6g}" for name, value in zip(belt.space.names, point[0], strict=True)
-    )
+    tested = ", ".join(map("{} = {:.6g}".format, belt.space.names, point[0]))
     quantity = f"Power to reject {tested} at {100 * level:.6g}%"
     return profile(quantity, _share, rejected, axis, bins, weights, 1 - level)
 
 
+@explained
 def expected_size(
     belt: Any,
     theta: Any,
@@ -59,7 +62,10 @@ def expected_size(
     weights: Any = None,
     given: Any = None,
 ) -> Profile:
-    """The mean length, area or volume of the regions, against the true θ. An empty region counts as 0."""
+    """The mean length, area or volume of the regions in the units of θ, as a `Profile`. An empty one is 0.
+
+    Give pairs that the belt has not seen. By default the bins are in the first parameter of interest.
+    """
     belt = belt_of(belt)
     axis, size = _axis(belt, theta, along), belt.region(x, level, given=given).size
     check_lengths(theta=axis.values, x=size)

@@ -29,7 +29,8 @@ class Profile(Result):
     """`value` ± `error` in the bins between `edges`, and NaN in a bin with under five effective rows.
 
     `centre` is each bin's mean position and `count` its effective number of rows. `ideal` is the value to
-    compare with, if there is one. `left_out` counts rows with NaN or infinity.
+    compare with, if there is one. `left_out` counts rows with NaN or infinity. `quantity` and `along` name
+    the axes. `edges` has one entry more than there are bins, and the other arrays have one for each.
     """
 
     quantity: str

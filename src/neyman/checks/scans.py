@@ -12,6 +12,7 @@ from neyman.belt.inversion import invert
 from neyman.belt.regions import Regions
 from neyman.checks.power import belt_of
 from neyman.data import Blocks
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_theta
 from neyman.data.results import Estimate, Result, flag_text
 from neyman.data.schema import Schema
@@ -22,6 +23,7 @@ from neyman.statistics import likelihood_ratio
 _NODES = {1: 385, 2: 97}
 
 
+@explained
 @dataclass(frozen=True, eq=False, repr=False)
 class LikelihoodScan(Result):
     """The `contour` within which T(x, θ) is less than ½ below its maximum, beside the Gaussian `estimate`.
@@ -32,17 +34,11 @@ class LikelihoodScan(Result):
 
     estimate: Estimate
     contour: Regions
-
-    @property
-    def lower(self) -> Array:
-        return self.contour.lower[0]
-
-    @property
-    def upper(self) -> Array:
-        return self.contour.upper[0]
+    lower: Array
+    upper: Array
 
     def at(self, theta: Any) -> Array:
-        """(n,) T(x, θ) less its maximum in the space."""
+        """(n,) the log-likelihood T(x, θ) at each θ, less its maximum in the space."""
         return -(self.contour.accepts(0, as_theta(theta, self.contour.space.names)[0]) + 1) / 2
 
     def heading(self) -> str:
@@ -62,7 +58,7 @@ class LikelihoodScan(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PValueCurve(Result):
-    """The p-value of each `theta`. The region at any level is where it exceeds 1 - level."""
+    """The (m,) `pvalue` at each `theta`. The region at any level is where it exceeds 1 - level."""
 
     name: str
     theta: Array
@@ -75,8 +71,15 @@ class PValueCurve(Result):
         return {self.name: self.theta, "pvalue": self.pvalue}
 
 
+@explained
 def likelihood_scan(model: Any, x: Any, *, space: Space | None = None, given: Any = None) -> LikelihoodScan:
-    """Scan one observation under a model, or an analysis's, in `space` or the range of the training θ."""
+    """A `LikelihoodScan` of one observation, over one or two parameters.
+
+    Args:
+        model: a fitted model that gives a likelihood ratio, or an `Analysis` that has one.
+        x: one observation, such as ``x[i : i + 1]``.
+        space: where to scan. By default it is the analysis's space, or the range of the training θ.
+    """
     if hasattr(model, "belt"):
         model, space = model.model, space or (model.belt.space if model.belt.space == model.space else None)
     trained = likelihood_ratio(model).seen
@@ -95,19 +98,21 @@ def likelihood_scan(model: Any, x: Any, *, space: Space | None = None, given: An
     def excess(rows: Array, points: Array) -> Array:
         return twice_the_drop(rows, points) - 1
 
-    def accepts(row: int, theta: Array) -> Array:
-        return excess(np.array([row]), theta[None])[0]
-
     estimate = model.estimate(x, given=given).of(space.names)
     pieces = invert(excess, 1, space, np.linspace(space.lower, space.upper, _NODES[len(space)]))
-    level = float(chdtr(len(space), 1))
-    return LikelihoodScan(
-        estimate, Regions(space, level, pieces, estimate.unusual, estimate.unusable, accepts)
-    )
+    level, flags = float(chdtr(len(space), 1)), (estimate.unusual, estimate.unusable)
+    contour = Regions(space, level, pieces, *flags, lambda row, at: excess(np.array([row]), at[None])[0])
+    return LikelihoodScan(estimate, contour, contour.lower[0], contour.upper[0])
 
 
+@explained
 def pvalue_curve(belt: Any, x: Any, theta: Any = None, *, given: Any = None) -> PValueCurve:
-    """One observation's p-value under a belt or an analysis: at `theta`, or around its 90% region."""
+    """A `PValueCurve`: one observation's p-value against the one parameter of interest.
+
+    Args:
+        x: one observation, such as ``x[i : i + 1]``.
+        theta: the (m,) values to test. By default they are 201 in and around the 90% region.
+    """
     belt = belt_of(belt)
     if len(belt.space) != 1:
         raise ValueError(f"A p-value curve is for one parameter, not {belt.space}. Use region(x).plot().")
@@ -118,9 +123,9 @@ def pvalue_curve(belt: Any, x: Any, theta: Any = None, *, given: Any = None) -> 
     return PValueCurve(belt.space.names[0], theta[:, 0], belt.pvalue(theta, x, given=given))
 
 
-def surroundings(regions: Regions, row: int = 0, margin: float = 0.6) -> tuple[Array, Array]:
+def surroundings(region: Regions, margin: float = 0.6) -> tuple[Array, Array]:
     """A box around one region, with `margin` of its extent on each side. The space, if it has no extent."""
-    space, lower, upper = regions.space, regions.lower[row], regions.upper[row]
+    space, lower, upper = region.space, region.lower[0], region.upper[0]
     reach = margin * (upper - lower)
     if not (reach > 0).all():
         return space.lower, space.upper

@@ -1,16 +1,13 @@
 """Critics are tried from the simplest up, and one replaces another only by beating it on held-out rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from neyman.information.contrast import Scores, Terms, contrast
+from neyman.information.contrast import Terms, contrast_terms
 from neyman.information.copula import best_freedom, gaussian, student
-from neyman.information.density import LogRatio, density_terms, gaussian_ratio, mixture_ratio
+from neyman.information.density import density_terms, gaussian_ratio, mixture_ratio
 from neyman.information.network import axes_for, network
 from neyman.information.ranked import FOLDS, Sample
 from neyman.numerics.samples import mean_and_error
@@ -25,17 +22,14 @@ _LEAST_TO_QUARTER = 800
 _MOST_FOR_MIXTURE = 8  # parameters
 
 
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """The best terms. `saturated`: x is too sharp to resolve. `rising`: more rows would give more."""
+class Contest:
+    """The leading `method` and its `terms`, which are `learned` if they beat every closed form.
 
-    terms: Terms
-    learned: bool = False  # by a network
-    saturated: bool = False
-    rising: bool = False
+    `saturated` says that x is too sharp to resolve, and `rising` that more rows would give more.
+    """
 
+    learned = saturated = rising = False
 
-class _Contest:
     def __init__(self, sample: Sample, method: Method) -> None:
         self.sample, self.method, self.terms = sample, method, Terms.joined(method(sample))
 
@@ -62,40 +56,31 @@ class _Contest:
         quarter = next(self.method(self.sample[: len(self.sample) // 4].reranked().sharpened()), None)
         if quarter is None:
             return True
-        rise, error = mean_and_error(
-            self.terms.values[: len(quarter.values)] - quarter.values, quarter.weights
-        )
+        gains = self.terms.values[: len(quarter.values)] - quarter.values
+        rise, error = mean_and_error(gains, quarter.weights)
         return rise > _RISE + error
 
 
-def choose(sample: Sample, seed: int) -> Choice:
+def hold_contest(sample: Sample, seed: int) -> Contest:
     sample = sample.sharpened()
-    contest = _Contest(sample, _contrasted("Gaussian copula", gaussian))
+    contest = Contest(sample, partial(contrast_terms, "Gaussian copula", gaussian))
     if not sample.theta.size or not (sample.x.size or sample.sets):
-        return Choice(contest.terms)
-    sparse = contest.enter(_contrasted("sparse Gaussian copula", partial(gaussian, sparse=True)))
+        return contest
+    sparse = contest.enter(partial(contrast_terms, "sparse Gaussian copula", partial(gaussian, sparse=True)))
     if freedom := best_freedom(sample):
-        contest.enter(_contrasted("Student-t copula", partial(student, freedom=freedom)))
-    saturated = contest.terms.crowding > _SATURATED
-    if contest.is_sharp() and contest.enter(_density("Gaussian density", gaussian_ratio, seed)):
-        saturated = False
+        contest.enter(partial(contrast_terms, "Student-t copula", partial(student, freedom=freedom)))
+    if contest.is_sharp():
+        contest.enter(partial(density_terms, "Gaussian density", gaussian_ratio, seed))
     closed_form = contest.terms.mean
 
     if closed_form < np.log(len(sample) / FOLDS):  # the most that contrast can show
         fit = partial(network, axes=axes_for(sample), sparse=sparse, rng=np.random.default_rng(seed))
-        if contest.enter(_contrasted("network", fit), costly=True):
-            saturated = contest.terms.crowding > _SATURATED
+        contest.enter(partial(contrast_terms, "network", fit), costly=True)
+    crowded = contest.terms.crowding > _SATURATED  # never so for the Gaussian density
     if contest.is_sharp() and sample.theta.shape[1] <= _MOST_FOR_MIXTURE:
-        contest.enter(_density("mixture density", partial(mixture_ratio, seed=seed), seed), costly=True)
-    saturated |= contest.terms.mean > max(_NETWORK_REACH, closed_form + _RISE / 2)
-    return Choice(
-        contest.terms, contest.terms.mean > closed_form, saturated, not saturated and contest.is_rising()
-    )
-
-
-def _density(critic: str, log_ratio: LogRatio, seed: int) -> Method:
-    return lambda sample: density_terms(sample, log_ratio, critic, seed)
-
-
-def _contrasted(critic: str, fit: Callable[[Sample, Sample], Scores]) -> Method:
-    return lambda sample: (contrast(fit(*fold), fold[1].weights, critic) for fold in sample.folds())
+        ratio = partial(mixture_ratio, seed=seed)
+        contest.enter(partial(density_terms, "mixture density", ratio, seed), costly=True)
+    contest.learned = contest.terms.mean > closed_form
+    contest.saturated = crowded or contest.terms.mean > max(_NETWORK_REACH, closed_form + _RISE / 2)
+    contest.rising = not contest.saturated and contest.is_rising()
+    return contest

@@ -6,11 +6,12 @@ critic, the mean of these terms does not exceed the information, and for the tru
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from neyman.information.ranked import Sample
 from neyman.numerics import Array
 from neyman.numerics.samples import mean_and_error
 
@@ -52,15 +53,16 @@ class Terms:
         return gain > errors * error
 
 
-def contrast(scores: Scores, weights: Array, critic: str) -> Terms:
-    """Terms for one fold, from groups that grow until enough θ in them compete."""
-    n = len(weights)
-    for size in _GROUP_SIZES:
-        groups = np.array_split(np.arange(n), -(-n // size))
-        terms = Terms.joined(_within(scores(rows), weights[rows], critic) for rows in groups)
-        if terms.crowding < _RESOLVED or size >= n:
-            break
-    return terms
+def contrast_terms(critic: str, fit: Callable[[Sample, Sample], Scores], sample: Sample) -> Iterator[Terms]:
+    """Terms fold by fold, from groups that grow until enough θ in them compete."""
+    for training, held in sample.folds():
+        scores, n = fit(training, held), len(held)
+        for size in _GROUP_SIZES:
+            groups = np.array_split(np.arange(n), -(-n // size))
+            terms = Terms.joined(_within(scores(rows), held.weights[rows], critic) for rows in groups)
+            if terms.crowding < _RESOLVED or size >= n:
+                break
+        yield terms
 
 
 def _within(table: Array, weights: Array, critic: str) -> Terms:

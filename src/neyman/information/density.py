@@ -3,8 +3,6 @@
 For one parameter p is exactly normal. For more, nearest neighbours measure how far it is from normal.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -25,7 +23,7 @@ _REFERENCE = 8_192
 _NEAR, _FAR = 4, 32
 
 
-def density_terms(sample: Sample, log_ratio: LogRatio, critic: str, seed: int) -> Iterator[Terms]:
+def density_terms(critic: str, log_ratio: LogRatio, seed: int, sample: Sample) -> Iterator[Terms]:
     """Terms fold by fold; none if θ has no density that these rows can show."""
     if not is_continuous(sample.theta).all():
         return
@@ -49,9 +47,8 @@ def gaussian_ratio(training: Sample, held: Sample) -> Array:
 def mixture_ratio(training: Sample, held: Sample, seed: int) -> Array:
     def parts(sample: Sample) -> dict[str, Any]:
         sets = {} if sample.sets is None else sample.sets.load()
-        return {f"set {key}": block for key, block in sets.items()} | (
-            {"scores": Table(sample.x)} if sample.x.size else {}
-        )
+        scores = {"scores": Table(sample.x)} if sample.x.size else {}
+        return {f"set {key}": block for key, block in sets.items()} | scores
 
     model = MixturePosterior(components=2, max_steps=3_000, seed=seed)
     model.fit(training.theta, parts(training), weights=training.weights)

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from neyman.data import Blocks, Observations, Table, join
+from neyman.data import Observations, Table, join
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_observations, as_table, check_lengths
 from neyman.data.pairs import Dropped, Pairs, as_pairs
 from neyman.data.results import Information
-from neyman.data.schema import Part
-from neyman.information.contest import choose
+from neyman.data.schema import Part, Schema
+from neyman.information.contest import hold_contest
 from neyman.information.ranked import FOLDS, Column, Sample, columns_of, normal_scores
 from neyman.numerics import Array
 from neyman.numerics.samples import effective_size, mean_and_error
@@ -24,7 +25,7 @@ _LEAST_PAIRS, _MOST_PAIRS = 100, 250_000
 
 @dataclass(frozen=True, repr=False)
 class Measured(Information):
-    """Information, with the critic that measured it and the rows that could not be used."""
+    """`Information`, with the name of the `critic` that measured it and the rows that were `dropped`."""
 
     critic: str = ""
     dropped: Dropped = field(default_factory=lambda: Dropped({}))
@@ -35,23 +36,25 @@ class Measured(Information):
         return f"{heading}\n{self.dropped}" if self.dropped.total else heading
 
 
+@explained
 def mutual_information(
     theta: Any, x: Any, *, given: Any = None, weights: Any = None, unit: str = "nats", seed: int = 0
 ) -> Measured:
-    """I(θ; x), or I(θ; x | given), cross-fitted, with its standard error.
+    """I(θ; x) = E log [p(θ, x) / (p(θ) p(x))], cross-fitted, as a `.value` with its standard `.error`.
 
-    theta: numbers or text, in any number of columns.
-    x: anything that `fit` takes. Only the order of the values in a table's column matters.
-    given: names of columns of x, or values with one row a pair.
-    unit: "nats" or "bits".
+    The error is statistical: dependence that no critic learns from these pairs lowers the value. Only the
+    order of the values in a table's column matters.
 
-    The error is statistical. Dependence that no critic learns from these pairs lowers the value.
+    Args:
+        theta: n rows of numbers or text, in any number of columns.
+        given: names of columns of x, or (n, g) values. The result is then I(θ; x, given) - I(θ; given).
     """
     found = _measure(theta, x, None, given, weights, unit, seed)
     quantity = found.quantity if given is None else "Conditional information"
     return replace(found, value=max(found.value, 0.0), quantity=quantity)
 
 
+@explained
 def information_gain(
     theta: Any,
     x: Any,
@@ -65,6 +68,12 @@ def information_gain(
     """I(θ; x) - I(θ; baseline), for two representations of the same events, row for row.
 
     The difference is taken event by event, so the fluctuations that both share are not in its error.
+    The result has the form that `mutual_information` gives, and can be negative.
+
+    Args:
+        theta: n rows of numbers or text, in any number of columns.
+        baseline: the other representation, in any form that x can take.
+        given: names of columns of x, or (n, g) values, which both representations then include.
     """
     if baseline is None:
         raise ValueError("Give a baseline to compare x with, or use mutual_information(theta, x).")
@@ -75,10 +84,10 @@ def _measure(theta: Any, x: Any, baseline: Any, given: Any, weights: Any, unit: 
     if unit not in _NATS_IN:
         raise ValueError(f'unit must be "nats" or "bits"; got {unit!r}.')
     sample, reference, dropped = _samples(theta, x, baseline, given, weights, np.random.default_rng(seed))
-    best = choose(sample, seed)
+    best = hold_contest(sample, seed)
     values, learned, capped = best.terms.values, best.learned, best.saturated or best.rising
     if reference is not None:
-        subtracted, what = choose(reference, seed), "given" if baseline is None else "the baseline"
+        subtracted, what = hold_contest(reference, seed), "given" if baseline is None else "the baseline"
         if subtracted.saturated or (subtracted.rising and subtracted.terms.mean > np.log(len(sample)) / 2):
             raise ValueError(
                 f"Alone, {what} fixes theta more sharply than {len(sample):,} pairs can resolve, so no "
@@ -153,18 +162,5 @@ def _parts(pairs: Pairs) -> tuple[dict[tuple[str, int], Column], Observations | 
         for key in tables
         for i, column in enumerate(columns_of(join([chunk[key] for chunk in chunks])))
     }
-    rest = tuple(key for key in pairs.schema.parts if key not in tables)
-    return columns, Observations.of(_Only(pairs.x, rest)) if rest else None
-
-
-@dataclass(frozen=True)
-class _Only:
-    x: Observations
-    keys: tuple[str, ...]
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def take(self, rows: Array) -> Blocks:
-        blocks = self.x[rows].load()
-        return {key: blocks[key] for key in self.keys}
+    rest = {key: part for key, part in pairs.schema.parts.items() if key not in tables}
+    return columns, Schema(rest).read(pairs.x) if rest else None

@@ -1,8 +1,7 @@
 """The talks' problems, and others that break learned calibration in known ways."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -23,9 +22,12 @@ def _normal(space: Space, mean: Callable[[Array], Array], width: Callable[[Array
     return Problem(space, simulate, log_likelihood)
 
 
-def _poisson(
-    space: Space, rates: Callable[[Array], Array], interest: tuple[str, ...] | None = None
-) -> Problem:
+def _shifted(space: Space, noise: Callable[..., Array], log_density: Callable[[Array], Array]) -> Problem:
+    """x is θ plus ``noise(rng, shape)``, whose log-density is known."""
+    return Problem(space, lambda t, rng: t + noise(rng, t.shape), lambda t, x: log_density(x - t)[..., 0])
+
+
+def _poisson(space: Space, rates: Callable[[Array], Array], interest: Any = None) -> Problem:
     def log_likelihood(theta: Array, x: Array) -> Array:
         return (xlogy(x, rates(theta)) - rates(theta)).sum(axis=-1)
 
@@ -33,7 +35,13 @@ def _poisson(
 
 
 def gaussian(lower: float = -6, upper: float = 6, dimensions: int = 1) -> Problem:
-    """x ~ N(θ, I)."""
+    """x ~ N(θ, I).
+
+    Args:
+        lower: the lower bound of each parameter.
+        upper: the upper bound of each parameter.
+        dimensions: the number of parameters, and of columns in x.
+    """
     names = ["theta"] if dimensions == 1 else [f"theta{i}" for i in range(dimensions)]
     return _normal(Space(**dict.fromkeys(names, (lower, upper))), lambda theta: theta, np.ones_like)
 
@@ -55,23 +63,15 @@ def two_branches() -> Problem:
 
 def skewed() -> Problem:
     """x is θ less a Gumbel variable: a long low tail, as in a calorimeter."""
-
-    def log_likelihood(theta: Array, x: Array) -> Array:
-        return (x - theta - np.exp(x - theta))[..., 0]
-
-    return Problem(
-        Space(theta=(0, 10)), lambda theta, rng: theta - rng.gumbel(size=theta.shape), log_likelihood
-    )
+    return _shifted(Space(theta=(0, 10)), lambda rng, shape: -rng.gumbel(size=shape), lambda z: z - np.exp(z))
 
 
 def heavy_tailed() -> Problem:
     """x is θ plus half a Student-t variable with 3 degrees of freedom."""
-
-    def log_likelihood(theta: Array, x: Array) -> Array:
-        return -2 * np.log1p((2 * (x - theta)) ** 2 / 3)[..., 0]
-
-    return Problem(
-        Space(theta=(-5, 5)), lambda theta, rng: theta + rng.standard_t(3, theta.shape) / 2, log_likelihood
+    return _shifted(
+        Space(theta=(-5, 5)),
+        lambda rng, shape: rng.standard_t(3, shape) / 2,
+        lambda z: -2 * np.log1p((2 * z) ** 2 / 3),
     )
 
 
@@ -136,12 +136,21 @@ def polar() -> Problem:
 
 
 def counting(background: float = 3, upper: float = 20) -> Problem:
-    """n ~ Poisson(μ + background)."""
+    """n ~ Poisson(μ + background).
+
+    Args:
+        background: the known mean count of the background.
+        upper: the upper bound of μ, which starts at 0.
+    """
     return _poisson(Space(mu=(0, upper)), lambda theta: theta + background)
 
 
 def binomial(trials: int = 20) -> Problem:
-    """k ~ Binomial(trials, p)."""
+    """k ~ Binomial(trials, p), for p in (0, 1).
+
+    Args:
+        trials: the number of trials in one observation.
+    """
 
     def log_likelihood(theta: Array, x: Array) -> Array:
         return (xlogy(x, theta) + xlogy(trials - x, 1 - theta))[..., 0]
@@ -150,7 +159,12 @@ def binomial(trials: int = 20) -> Problem:
 
 
 def on_off(signal: float = 15, background: float = 70) -> Problem:
-    """n_on ~ Poisson(signal μ + background ν) and n_off ~ Poisson(background ν). ν is a nuisance."""
+    """n_on ~ Poisson(signal μ + background ν) and n_off ~ Poisson(background ν). ν is a nuisance.
+
+    Args:
+        signal: the mean count of the signal at μ = 1. μ lies in (0, 5).
+        background: the mean count of the background in each region at ν = 1. ν lies in (0.6, 1.4).
+    """
     matrix = np.array([[signal, 0], [background, background]])
     return _poisson(Space(mu=(0, 5), nu=(0.6, 1.4)), lambda theta: theta @ matrix, ("mu",))
 

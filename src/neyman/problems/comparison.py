@@ -1,11 +1,8 @@
 """What the two studies share: judging intervals on held-out pairs, and writing tables and figures."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,90 +19,73 @@ ONE_SIGMA = 0.6827
 _REGIONS = 25_000  # enough for a mean length; coverage needs more rows, and no inversion
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class Intervals(NamedTuple):
+    """Coverage and mean length in bins of the true value, and a `summary` of both over all the bins."""
+
+    coverage: Profile
+    length: Profile
+    summary: dict[str, float]
+
+
 class Study:
-    """Tables and figures by name, which are also files in `output`, and the calibrated belts."""
+    """A study's results, in dicts by name: `tables`, the paths of `figures`, and the calibrated `belts`.
 
-    output: Path
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    figures: dict[str, Path] = field(default_factory=dict)
-    belts: dict[str, Belt] = field(default_factory=dict)
+    Each table and figure is also a CSV or PNG file in the folder `output`.
+    """
 
-    @classmethod
-    def at(cls, output: str | Path) -> Study:
-        folder = make_folder(output)
-        check_output(folder / "information.csv")
-        return cls(folder)
+    def __init__(self, output: str | Path) -> None:
+        self.output = make_folder(output)
+        check_output(self.output / "information.csv")
+        self.tables: dict[str, pd.DataFrame] = {}
+        self.figures: dict[str, Path] = {}
+        self.belts: dict[str, Belt] = {}
 
     def add_table(self, name: str, title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
-        table = self.tables[name] = pd.DataFrame.from_dict(dict(rows), orient="index").rename_axis("method")
-        with atomic(self.output / f"{name}.csv") as path:
-            table.to_csv(path)
-        print(f"\n{title}\n{_with_errors(table).to_string(index_names=False)}", flush=True)
+        """Keep the table `name`, which has a row for each method, and print it under `title`."""
+        self._keep(name, pd.DataFrame.from_dict(dict(rows), orient="index").rename_axis("method"))
+        print(f"\n{title}\n{_with_errors(self.tables[name]).to_string(index_names=False)}", flush=True)
 
     def add_figure(self, name: str, figure: Figure) -> None:
+        """Write a Matplotlib `figure` as `name`.png."""
         self.figures[name] = self.output / f"{name}.png"
         with atomic(self.figures[name]) as path:
             figure.savefig(path, dpi=80)
 
     def add_intervals(self, intervals: Mapping[str, Intervals]) -> None:
-        summary = {name: judged.summary() for name, judged in intervals.items()}
+        """Keep each method's coverage and length, as the tables "intervals" and "bins"."""
+        summary = {name: judged.summary for name, judged in intervals.items()}
         self.add_table("intervals", "Coverage, its extremes over the bins, and mean length in GeV", summary)
-        by_bin = {name: judged.by_bin() for name, judged in intervals.items()}
-        self.tables["bins"] = pd.concat(by_bin, names=["method", "bin"])
-        with atomic(self.output / "bins.csv") as path:
-            self.tables["bins"].to_csv(path)
+        by_bin = {
+            name: coverage.to_frame()[["from", "to", "count"]].assign(
+                **measured("coverage", coverage.value, coverage.error),
+                **measured("length", length.value, length.error),
+            )
+            for name, (coverage, length, _) in intervals.items()
+        }
+        self._keep("bins", pd.concat(by_bin, names=["method", "bin"]))
+
+    def _keep(self, name: str, table: pd.DataFrame) -> None:
+        self.tables[name] = table
+        with atomic(self.output / f"{name}.csv") as path:
+            table.to_csv(path)
 
     def __repr__(self) -> str:
         return f"Study(tables {list(self.tables)} and figures {list(self.figures)} in {self.output})"
 
 
-@dataclass(frozen=True, eq=False)
-class Intervals:
-    """Coverage and mean length: in bins of the true value, and as (value, error) over all of them."""
-
-    coverage: Profile
-    length: Profile
-    overall_coverage: tuple[float, float]
-    overall_length: tuple[float, float]
-
-    @classmethod
-    def of(cls, belt: Belt, pairs: Pairs, level: float, edges: Array, along: str) -> Intervals:
-        """`pairs` are in random order, and the belt has not seen them."""
-        truth = pairs.theta[:, 0]
-        covered = belt.covers(truth, pairs.x, level).astype(float)
-        length = belt.region(pairs.x[:_REGIONS], level).size
-        return cls(
-            profile("Coverage", mean, covered, Column(along, truth), edges, None, level),
-            profile("Mean length (GeV)", mean, length, Column(along, truth[:_REGIONS]), edges, None),
-            _plain_mean(covered),
-            _plain_mean(length),
-        )
-
-    def summary(self) -> dict[str, float]:
-        extremes = {"least": np.nanmin(self.coverage.value), "most": np.nanmax(self.coverage.value)}
-        return (
-            measured("coverage", *self.overall_coverage) | extremes | measured("length", *self.overall_length)
-        )
-
-    def by_bin(self) -> pd.DataFrame:
-        coverage, length = self.coverage, self.length
-        bins = {"from": coverage.edges[:-1], "to": coverage.edges[1:], "count": coverage.count}
-        bins |= measured("coverage", coverage.value, coverage.error)
-        return pd.DataFrame(bins | measured("length", length.value, length.error))
-
-
-def _plain_mean(values: Array) -> tuple[float, float]:
-    return mean(values, np.ones(len(values)))
+def judge(belt: Belt, pairs: Pairs, level: float, edges: Array, along: str) -> Intervals:
+    """`pairs` are in random order, and the belt has not seen them."""
+    truth = pairs.theta[:, 0]
+    covered, size = belt.covers(truth, pairs.x, level), belt.region(pairs.x[:_REGIONS], level).size
+    coverage = profile("Coverage", mean, covered, Column(along, truth), edges, None, level)
+    length = profile("Mean length (GeV)", mean, size, Column(along, truth[:_REGIONS]), edges, None)
+    summary = measured("coverage", *mean(covered, np.ones(len(covered))))
+    summary |= {"least": np.nanmin(coverage.value), "most": np.nanmax(coverage.value)}
+    return Intervals(coverage, length, summary | measured("length", *mean(size, np.ones(len(size)))))
 
 
 def measured(name: str, value: Any, error: Any) -> dict[str, Any]:
     return {name: value, f"{name}_error": error}
-
-
-def shuffled_parts(n: int, shares: Sequence[float], seed: int) -> list[Array]:
-    """Row numbers in these shares, and then the rest. Every method in a study gets the same ones."""
-    return np.split(np.random.default_rng(seed).permutation(n), (np.cumsum(shares) * n).astype(int))
 
 
 def bin_edges(truth: Array, step: float) -> Array:
@@ -117,17 +97,26 @@ def panels(rows: int, columns: int, **options: Any) -> tuple[Figure, Any]:
     return figure, figure.subplots(rows, columns, **options)
 
 
-def draw_curves(
-    ax: Any, profiles: Mapping[str, Profile], title: str | None = None, legend: bool = False
-) -> None:
+def draw_curves(ax: Any, profiles: Mapping[str, Profile], legend: bool, title: str | None = None) -> None:
     """One line for each profile. Points with bars in both directions would hide each other."""
     for name, curve in profiles.items():
-        ax.errorbar(curve.centre, curve.value, curve.error, fmt=".-", linewidth=1, label=name)
+        ax.errorbar(
+            curve.centre, curve.value, curve.error, fmt=".-", linewidth=1, label=name if legend else None
+        )
     if curve.ideal is not None:
         ax.axhline(curve.ideal, **canvas.GUIDE)
-    canvas.name_axes(ax, curve.along, curve.quantity, title)
-    if legend:
-        canvas.legend(ax)
+    canvas.annotate(ax, curve.along, curve.quantity, title)
+
+
+def coverage_figure(columns: Mapping[str, Mapping[str, Intervals]]) -> Figure:
+    """Coverage above length, with a column for each title and a curve for each method under it."""
+    figure, axes = panels(2, len(columns), sharex=True, sharey="row")
+    for (top, bottom), (title, methods) in zip(axes.T, columns.items(), strict=True):
+        draw_curves(
+            top, {name: judged.coverage for name, judged in methods.items()}, legend=True, title=title
+        )
+        draw_curves(bottom, {name: judged.length for name, judged in methods.items()}, legend=False)
+    return figure
 
 
 def _with_errors(table: pd.DataFrame) -> pd.DataFrame:
@@ -135,12 +124,9 @@ def _with_errors(table: pd.DataFrame) -> pd.DataFrame:
         decimals = max(int(1 - np.floor(np.log10(error))), 0) if error > 0 else 3
         return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 
-    return pd.DataFrame(
-        {
-            name: table[name].combine(table[f"{name}_error"], text)
-            if f"{name}_error" in table
-            else table[name].map("{:.3f}".format)
-            for name in table
-            if not name.endswith("_error")
-        }
-    )
+    shown = table.map("{:.3f}".format)
+    for name in table:
+        if f"{name}_error" in table:
+            shown[name] = table[name].combine(table[f"{name}_error"], text)
+            del shown[f"{name}_error"]
+    return shown

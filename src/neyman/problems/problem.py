@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_theta
 from neyman.data.space import Space
 from neyman.null.learned import accepted
@@ -17,9 +18,14 @@ from neyman.numerics.optimise import lattice, search
 from neyman.numerics.threads import over_rows
 
 
+@explained
 @dataclass(frozen=True)
 class Problem:
-    """`simulator(theta, rng)` on `space`. `log_likelihood(theta, x)` omits terms in x alone."""
+    """A simulator with its exact likelihood. It can be given wherever a simulator is taken.
+
+    Args:
+        log_likelihood: log p(x|θ), less terms in x alone, from (..., d) θ and (..., k) x that broadcast.
+    """
 
     space: Space
     simulator: Callable[[Array, np.random.Generator], Array]
@@ -30,12 +36,22 @@ class Problem:
         return self.simulator(theta, rng)
 
     def sample(self, n: int, seed: int = 0, proposal: Any = None) -> tuple[Array, Array]:
+        """Pairs: (n, d) θ and (n, k) x.
+
+        Args:
+            n: the number of pairs.
+        """
         rng = np.random.default_rng(seed)
         theta = self.space.sample(n, rng, proposal)
         return theta, self.simulator(theta, rng)
 
     def likelihood_ratio(self, theta: Array, x: Array) -> Array:
-        """The exact statistic, -2 log [L(θ) / max L], with the maximum inside the space."""
+        """The exact statistic, -2 log [L(θ) / max L], with the maximum inside the space.
+
+        Args:
+            theta: a (..., d) array.
+            x: a (..., k) array. The leading axes of the two broadcast, and give the shape of the result.
+        """
         flat = x.reshape(-1, x.shape[-1])
         first, same = distinct_rows(flat)
         distinct = flat[first]
@@ -47,7 +63,13 @@ class Problem:
         return 2 * np.maximum(-self.log_likelihood(theta, x) - least, 0)
 
     def exact_size(self, x: Array, level: float = 0.9, nodes: int = 200, toys: int = 4_000) -> Array:
-        """The size of each x's region in the exact likelihood-ratio construction, by toys on a grid."""
+        """(n,) the length, area or volume of each x's region in the exact likelihood-ratio construction.
+
+        Args:
+            x: an (n, k) array of observations.
+            nodes: the number of θ along each axis of a grid over the space.
+            toys: the number of simulations that set the critical value at each of them.
+        """
         d = len(self.space)
         grid = self.space.lower + self.space.width * (lattice(nodes, d) + 0.5) / nodes
         rng = np.random.default_rng(0)
@@ -60,10 +82,17 @@ class Problem:
         return over_rows(share_inside, len(x), len(grid)) * self.space.width.prod()
 
 
+@explained
 def brute_force(
     belt: Any, simulator: Any, theta: Any, level: Any = 0.9, n: int = 10_000, seed: int = 0
 ) -> Array:
-    """Coverage at each row of `theta`, from `n` fresh simulations there, with a column a level."""
+    """The coverage at each θ, counted in fresh simulations: (m,), or (m, levels) for several levels.
+
+    Args:
+        theta: the (m,) or (m, d) true values, nuisances included.
+        level: a confidence level between 0 and 1, or a list of them.
+        n: the number of simulations at each θ. A coverage c has the error √(c (1 - c) / n).
+    """
     rng, results = np.random.default_rng((seed, 99)), []
     for point in as_theta(theta)[0]:
         repeated = np.tile(point, (n, 1))

@@ -3,30 +3,26 @@
 The page is built as a tree, so that whatever users named stays text.
 """
 
-from __future__ import annotations
-
 import base64
 import io
 import platform
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, tostring
 
 from matplotlib.figure import Figure
 
 from neyman import __version__
+from neyman.analysis import Analysis
 from neyman.checks.coverage import Coverage, overall_verdict
 from neyman.data.atomic import atomic, check_output, make_folder
 from neyman.files.output import write_table
 from neyman.report import exhibits
 from neyman.report.exhibits import Exhibit
 from neyman.report.methods import methods
-
-if TYPE_CHECKING:
-    from neyman.analysis import Analysis
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -54,18 +50,23 @@ figcaption, .reference { font-size: .85rem; color: #444 }
 
 def write_report(analysis: Analysis, path: str | Path, figures: str | Path | None = None) -> Path:
     """Write the report, and return its path. The folder `figures` gets each figure as PDF and as CSV."""
-    target = check_output(path)
-    gallery = _Gallery(figures)
+    target, numbers = check_output(path), count(1)
+    folder = None if figures is None else make_folder(figures)
+
+    def gallery(items: Iterable[Exhibit]) -> list[Element]:
+        drawn = [_figure(item, next(numbers), folder) for item in items]
+        return [_tag("div", drawn, {"class": "figures"})] if drawn else []
+
     checks = [analysis.coverage(level) for level in analysis.levels]
     title = f"Confidence regions for {', '.join(analysis.belt.space.names)}"
     paragraph, references = methods(analysis, checks)
     sections = {
-        "Coverage": [_summary(checks), *gallery.show(exhibits.coverage_exhibits(analysis, checks))],
-        "Size of the regions": gallery.show(exhibits.size_exhibits(analysis, checks)),
-        "Response and pulls": _estimates(analysis) + gallery.show(exhibits.estimate_exhibits(analysis)),
-        "Confidence belt": gallery.show(exhibits.belt_exhibits(analysis, checks)),
+        "Coverage": [_summary(checks), *gallery(exhibits.coverage_exhibits(analysis, checks))],
+        "Size of the regions": gallery(exhibits.size_exhibits(analysis, checks)),
+        "Response and pulls": _estimates(analysis) + gallery(exhibits.estimate_exhibits(analysis)),
+        "Confidence belt": gallery(exhibits.belt_exhibits(analysis, checks)),
         "Information": [_tag("p", f"{analysis.information.heading()}.")] if analysis.information else [],
-        "Training": gallery.show(exhibits.training_exhibits(analysis.model)),
+        "Training": gallery(exhibits.training_exhibits(analysis.model)),
         "Rows dropped": [_tag("p", str(analysis.dropped))],
         "Provenance": [_provenance(analysis)],
         "Methods": [_tag("p", paragraph), *(_tag("p", text, {"class": "reference"}) for text in references)],
@@ -88,29 +89,18 @@ def write_report(analysis: Analysis, path: str | Path, figures: str | Path | Non
     return target
 
 
-class _Gallery:
-    """Numbers the figures, and saves them if there is a folder."""
-
-    def __init__(self, folder: str | Path | None) -> None:
-        self.count, self.folder = 0, None if folder is None else make_folder(folder)
-
-    def show(self, items: Iterable[Exhibit]) -> list[Element]:
-        drawn = [self._draw(item) for item in items]
-        return [_tag("div", drawn, {"class": "figures"})] if drawn else []
-
-    def _draw(self, exhibit: Exhibit) -> Element:
-        self.count += 1
-        figure, image = Figure((4.4, 3.3), layout="constrained"), io.BytesIO()
-        exhibit.paint(figure.add_subplot())
-        figure.savefig(image, format="svg")
-        if self.folder:
-            stem = self.folder / f"{self.count:02}-{exhibit.kind}"
-            with atomic(stem.with_suffix(".pdf")) as temporary:
-                figure.savefig(temporary, dpi=300)
-            write_table(exhibit.numbers, stem.with_suffix(".csv"))
-        source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-        picture = _tag("img", [], {"src": source, "alt": f"{exhibit.kind} figure"})
-        return _tag("figure", [picture, _tag("figcaption", f"Figure {self.count}. {exhibit.caption}")])
+def _figure(exhibit: Exhibit, number: int, folder: Path | None) -> Element:
+    figure, image = Figure((4.4, 3.3), layout="constrained"), io.BytesIO()
+    exhibit.paint(figure.add_subplot())
+    figure.savefig(image, format="svg")
+    if folder:
+        stem = folder / f"{number:02}-{exhibit.kind}"
+        with atomic(stem.with_suffix(".pdf")) as temporary:
+            figure.savefig(temporary, dpi=300)
+        write_table(exhibit.numbers, stem.with_suffix(".csv"))
+    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    picture = _tag("img", [], {"src": source, "alt": f"{exhibit.kind} figure"})
+    return _tag("figure", [picture, _tag("figcaption", f"Figure {number}. {exhibit.caption}")])
 
 
 def _summary(checks: list[Coverage]) -> Element:

@@ -32,7 +32,12 @@ CORE, HALO = Part(0.57, 1.9, 0.049), Part(0.43, 11.0, 0.09)
 
 
 def stand_in(theta: Array, rng: np.random.Generator) -> Cells:
-    """The cells hit by muons of energy `theta`, an (n, 1) array in GeV."""
+    """Simulate muons, and return the (50, 32, 32) `Cells` that each one hits, with deposits in GeV.
+
+    Args:
+        theta: (n, 1) energies, from 10 to 20,000 GeV.
+        rng: the NumPy `Generator` to draw from.
+    """
     energy = np.asarray(theta, dtype=float).ravel()
     if not 0 < len(energy) == len(theta) or not ((energy >= 10) & (energy <= 20_000)).all():
         raise ValueError("The stand-in takes one parameter, the energy. Give it in GeV, from 10 to 20,000.")
@@ -60,9 +65,8 @@ def _tracks(energy: Array, rng: np.random.Generator) -> Array:
     n = len(energy)
     entry = rng.uniform(-BEAM, BEAM, (n, 2)).view(complex)
     charge = rng.choice([-1, 1], (n, 1))
-    scattering = (
-        0.0136 * np.sqrt(THICKNESS / RADIATION_LENGTH) * rng.normal(size=(n, 2 * LAYERS)).view(complex)
-    )
+    kick = 0.0136 * np.sqrt(THICKNESS / RADIATION_LENGTH)  # GeV across the track, in one layer
+    scattering = kick * rng.normal(size=(n, 2 * LAYERS)).view(complex)
     angle = np.cumsum(scattering - charge * BENDING * THICKNESS, axis=1) / energy[:, None]
     return entry + THICKNESS * (np.cumsum(angle, axis=1) - angle)
 

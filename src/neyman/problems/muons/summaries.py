@@ -11,6 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from neyman.data import Cells
+from neyman.data.glossary import explained
 from neyman.data.inputs import as_array, as_observations
 from neyman.files.muons import GRID
 from neyman.numerics import Array
@@ -32,20 +33,24 @@ GROUPS = {
 }
 
 
+@explained
 def energy_sum(cells: Any, threshold: float = HOT) -> Array:
-    """(n,) energy in cells above `threshold`, in GeV. A failed simulation gives NaN."""
-    sums = []
-    for part in _parts(cells):
-        value = part.values[:, 3]
-        sums.append(np.bincount(part.owners, value * (value > threshold), len(part)))
-    return np.concatenate(sums)
+    """(n,) the energy that each muon left, in GeV. A failed simulation gives NaN.
+
+    Args:
+        threshold: only cells above this many GeV count.
+    """
+    deposits = ((part.owners, part.values[:, 3], len(part)) for part in _parts(cells))
+    return np.concatenate([np.bincount(muon, e * (e > threshold), n) for muon, e, n in deposits])
 
 
+@explained
 def features(cells: Any, entry: Any = None) -> pd.DataFrame:
-    """The 28 features of each muon, in GeV, mm and cells. A failed simulation gives NaN.
+    """A frame of each muon's 28 `FEATURES`, in GeV, mm and cells. A failed simulation gives NaN.
 
-    `entry` is (n, 2): the x and y in mm at which each muon entered. Left out, it is the centre of
-    the hottest cell in the first layer, so that the features depend on the cells alone.
+    Args:
+        entry: (n, 2) the x and y in mm at which each muon entered. Left out, it is the centre of the
+            hottest cell in the first layer, so that the features depend on the cells alone.
     """
     cells = as_observations(cells)
     if entry is not None:

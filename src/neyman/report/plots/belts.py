@@ -1,7 +1,5 @@
 """A belt's critical values against θ."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from neyman.numerics import Array
 from neyman.report.plots import canvas
 
 
+@canvas.draw.register
 def draw_belt(belt: Belt, ax: Any, *, level: Any = 0.9, given: Any = None, points: int | None = None) -> Any:
     """A curve for each `level`; for two parameters and one level, a map.
 
@@ -24,17 +23,15 @@ def draw_belt(belt: Belt, ax: Any, *, level: Any = 0.9, given: Any = None, point
         values = critical_values(belt, nodes.reshape(-1, 2), levels[0], given).reshape(nodes.shape[:2])
         mesh = ax.pcolormesh(nodes[..., 0], nodes[..., 1], values, rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label=f"Critical value at {100 * levels[0]:.4g}%")
-        return canvas.name_axes(ax, space.names[0], space.names[1])
+        return canvas.annotate(ax, space.names[0], space.names[1])
     return canvas.each(ax, len(space), lambda panel, j: draw_slice(belt, panel, j, levels, given, points))
 
 
-def draw_slice(
-    belt: Belt, ax: Axes, j: int, levels: Any, given: Any = None, points: int | None = None
-) -> Axes:
+def draw_slice(belt: Belt, ax: Axes, j: int, levels: Any, given: Any = None, points: Any = None) -> Axes:
     theta = slice_of(belt, j, points)
     for level in levels:
         ax.plot(theta[:, j], critical_values(belt, theta, level, given), label=f"{100 * level:.4g}%")
-    return canvas.legend(canvas.name_axes(ax, belt.space.names[j], "Critical value"))
+    return canvas.annotate(ax, belt.space.names[j], "Critical value")
 
 
 def slice_of(belt: Belt, j: int, points: int | None = None) -> Array:

@@ -1,9 +1,8 @@
 """Axes, labels and rows: what every figure needs."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Sequence
+from functools import singledispatch
 from itertools import combinations
 from typing import Any
 
@@ -15,8 +14,13 @@ from neyman.data.inputs import as_theta, check_lengths
 from neyman.numerics import Array
 
 GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.9}
-TRUTH: dict[str, Any] = {"color": "k", "marker": "x", "linestyle": "none"}
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' names are text, never TeX
+
+
+@singledispatch
+def draw(result: Any, ax: Any, **options: Any) -> Any:
+    """Draw on `ax`, or on a new figure, and return the axes. Several panels take the place of `ax`."""
+    raise ValueError(f"A {type(result).__name__} has no figure. Plot the columns of its .to_frame().")
 
 
 def axes(ax: Any, size: tuple[float, float] | None = None) -> Axes:
@@ -54,27 +58,28 @@ def each(ax: Any, count: int, paint: Callable[[Axes, int], Any]) -> Any:
     return made[0] if count == 1 else np.array(made)
 
 
-def pairwise(ax: Any, names: Sequence[str], paint: Callable[[Axes, list[int]], Any]) -> Any:
-    """A triangle of panels, one for each pair of parameters."""
+def pairwise(
+    ax: Any, names: Sequence[str], paint: Callable[[Axes, list[int]], Any], truth: Array | None, title: str
+) -> Any:
+    """A triangle of panels, one for each pair of parameters, with a cross at each true value."""
     pairs = list(combinations(range(len(names)), 2))
     made = panels(ax, [(j - 1, i) for i, j in pairs])
     for panel, (i, j) in zip(made, pairs, strict=True):
         paint(panel, [i, j])
-        name_axes(panel, names[i], names[j])
+        if truth is not None:
+            panel.plot(truth[:, i], truth[:, j], "kx")
+        annotate(panel, names[i], names[j], title if panel is made[0] else None)
     return made[0] if len(made) == 1 else np.array(made)
 
 
-def name_axes(ax: Axes, x: str | None, y: str | None = None, title: str | None = None) -> Axes:
+def annotate(ax: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> Axes:
+    """Write the names that are given, and a legend if anything has a label."""
     for write, text, width in (ax.set_xlabel, x, 50), (ax.set_ylabel, y, 36), (ax.set_title, title, 50):
         if text is not None:
             write(textwrap.fill(text, width, max_lines=3), fontsize="medium", **_PLAIN)
-    return ax
-
-
-def legend(ax: Axes) -> Axes:
     if ax.get_legend_handles_labels()[0]:
-        for text in ax.legend(fontsize="small", loc="best").get_texts():
-            text.set(**_PLAIN)
+        for entry in ax.legend(fontsize="small", loc="best").get_texts():
+            entry.set(**_PLAIN)
     return ax
 
 
@@ -90,12 +95,13 @@ def chosen_rows(rows: Any, count: int, most: int) -> tuple[Array, str]:
     return np.arange(min(count, most)), f" (first {most} of {count:,})" if count > most else ""
 
 
-def true_values(truth: Any, names: Sequence[str], result: Any) -> Array | None:
+def true_values(truth: Any, names: Sequence[str], result: Any, rows: Array) -> Array | None:
+    """The true θ of these rows of `result`, if they were given."""
     if truth is None:
         return None
     values = as_theta(truth, names)[0]
     check_lengths(truth=values, result=result)
-    return values
+    return values[rows]
 
 
 def positions(ax: Axes, rows: Array, name: str, truth: Array | None = None) -> Array:
@@ -103,11 +109,11 @@ def positions(ax: Axes, rows: Array, name: str, truth: Array | None = None) -> A
     if truth is None:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set_xlim(rows.min(initial=0) - 0.7, rows.max(initial=0) + 0.7)
-        name_axes(ax, "Observation", name)
+        annotate(ax, "Observation", name)
         return rows
-    ax.plot(*[np.sort(truth[rows, 0])] * 2, **GUIDE)
-    name_axes(ax, f"True {name}", name)
-    return truth[rows, 0]
+    ax.plot(*[np.sort(truth[:, 0])] * 2, **GUIDE)
+    annotate(ax, f"True {name}", name)
+    return truth[:, 0]
 
 
 def grid(lower: Array, upper: Array, count: int) -> Array:

@@ -1,7 +1,5 @@
 """Coverage: counts beside a smooth estimate, along one parameter or over two."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from neyman.report.plots import canvas
 _LEAST_IN_CELL = 10
 
 
+@canvas.draw.register
 def draw_coverage(
     check: Coverage, ax: Any, *, along: Any = None, color: Any = None, label: Any = None
 ) -> Any:
@@ -37,11 +36,12 @@ def draw_coverage(
         panel.errorbar(centre, table["coverage"], reach, half, fmt="o", ms=3, elinewidth=0.8, color=colour)
         panel.axhline(check.level, **canvas.GUIDE)
         # A labelled curve shares its axes, and one verdict would not be true of them all.
-        canvas.legend(canvas.name_axes(panel, own.names[0], None, None if label or j else title))
+        canvas.annotate(panel, own.names[0], None, None if label or j else title)
 
     return canvas.each(ax, len(columns), curve)
 
 
+@canvas.draw.register
 def draw_band(band: Band, ax: Any, *, theta: Any = None, color: Any = None, label: Any = None) -> Axes:
     """Against `theta`, the one parameter at which it was evaluated, or else against the row."""
     ax = canvas.axes(ax)
@@ -50,7 +50,7 @@ def draw_band(band: Band, ax: Any, *, theta: Any = None, color: Any = None, labe
     at, order = np.sort(at[:, 0]), np.argsort(at[:, 0])
     (line,) = ax.plot(at, band.value[order], color=color, label=label, linewidth=1.2)
     ax.fill_between(at, band.lower[order], band.upper[order], color=line.get_color(), alpha=0.2, linewidth=0)
-    return canvas.legend(canvas.name_axes(ax, names[0], "Coverage"))
+    return canvas.annotate(ax, names[0], "Coverage")
 
 
 def marginal(check: Coverage, columns: list[int]) -> Coverage:
@@ -83,14 +83,12 @@ def _map(check: Coverage, ax: Axes, title: str, whole: Coverage) -> Axes:
     smooth = check.at(centres.reshape(-1, 2)).value.reshape(centres.shape[:2])
     smooth[np.kron(count.T, np.ones((4, 4))) == 0] = np.nan
     mesh = ax.pcolormesh(nodes[..., 0], nodes[..., 1], smooth, rasterized=True, **colours)
-    counted = cells(check)
-    ax.scatter(
-        counted["x"], counted["y"], 45, counted["coverage"], edgecolors="0.3", linewidths=0.5, **colours
-    )
+    x, y, _, counted = cells(check).values()
+    ax.scatter(x, y, 45, counted, edgecolors="0.3", linewidths=0.5, **colours)
     if not whole.ok and set(whole.worst.ranges) <= set(check.names):
         spans = zip(check.names, (across, up), strict=True)
         (x0, x1), (y0, y1) = (whole.worst.ranges.get(name, edges[[0, -1]]) for name, edges in spans)
         ax.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, edgecolor="k", linewidth=1.5))
     ax.set_facecolor("0.8")
     ax.figure.colorbar(mesh, ax=ax, label="Coverage", extend="both" if check.level < 0.85 else "min")
-    return canvas.name_axes(ax, check.names[0], check.names[1], title)
+    return canvas.annotate(ax, check.names[0], check.names[1], title)

@@ -1,6 +1,4 @@
-"""Confidence regions: intervals, outlines, and projections onto each pair of parameters."""
-
-from __future__ import annotations
+"""Where observations put θ: estimates, confidence regions and likelihood scans."""
 
 from typing import Any
 
@@ -8,11 +6,42 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from neyman.belt.regions import Piece, Regions
+from neyman.checks.scans import LikelihoodScan, surroundings
+from neyman.data.results import Estimate
 from neyman.numerics import Array
 from neyman.numerics.optimise import search
 from neyman.report.plots import canvas
 
+_CIRCLE = np.array([f(np.linspace(0, 2 * np.pi, 121)) for f in (np.cos, np.sin)])
 
+
+@canvas.draw.register
+def draw_estimate(
+    estimate: Estimate, ax: Any, *, rows: Any = None, truth: Any = None, color: Any = None, label: Any = None
+) -> Any:
+    """Error bars, or for several parameters the ellipses whose projections they are."""
+    rows, note = canvas.chosen_rows(rows, len(estimate), 50)
+    truth = canvas.true_values(truth, estimate.names, estimate, rows)
+    value, title = estimate.value[rows], f"Estimates ± 1σ{note}"
+    if len(estimate.names) == 1:
+        ax = canvas.axes(ax)
+        at = canvas.positions(ax, rows, estimate.names[0], truth)
+        ax.errorbar(at, value[:, 0], estimate.error[rows, 0], fmt="o", ms=3, color=color, label=label)
+        return canvas.annotate(ax, title=title)
+
+    def ellipses(panel: Axes, pair: list[int]) -> None:
+        colour = canvas.next_colour(panel, color, label)
+        covariances = estimate.covariance[np.ix_(rows, pair, pair)]
+        for centre, covariance in zip(value[:, pair], covariances, strict=True):
+            if np.isfinite(covariance).all():
+                variances, directions = np.linalg.eigh(covariance)
+                panel.plot(*centre[:, None] + directions * np.sqrt(variances.clip(0)) @ _CIRCLE, color=colour)
+        panel.plot(*value[:, pair].T, ".", color=colour)
+
+    return canvas.pairwise(ax, estimate.names, ellipses, truth, title)
+
+
+@canvas.draw.register
 def draw_regions(
     regions: Regions,
     ax: Any,
@@ -26,7 +55,7 @@ def draw_regions(
     """`points` is the number of θ, along each axis, at which a piece's outline is tested."""
     names, d = regions.space.names, len(regions.space)
     rows, note = canvas.chosen_rows(rows, len(regions), {1: 50, 2: 10}.get(d, 1))
-    truth = canvas.true_values(truth, names, regions)
+    truth = canvas.true_values(truth, names, regions, rows)
     blank = int((regions.pieces[rows] == 0).sum())
     title = f"{100 * regions.level:.6g}% regions{note}" + f", {blank} empty or unusable" * bool(blank)
     if d == 1:
@@ -34,22 +63,37 @@ def draw_regions(
         at = canvas.positions(ax, rows, names[0], truth)
         bars = [(a, p.lower[0], p.upper[0]) for a, row in zip(at, rows, strict=True) for p in regions[row]]
         ax.vlines(*np.reshape(bars, (-1, 3)).T, color=canvas.next_colour(ax, color, label), linewidth=2.5)
-        return canvas.legend(canvas.name_axes(ax, None, None, title))
+        return canvas.annotate(ax, title=title)
 
     def outlines(panel: Axes, pair: list[int]) -> None:
         shared = canvas.next_colour(panel, color, label) if color or label else None
         for row in rows:
-            outline(panel, regions, row, pair, shared or canvas.next_colour(panel), points)
-        if truth is not None:
-            panel.plot(*truth[rows][:, pair].T, **canvas.TRUTH)
-        canvas.legend(canvas.name_axes(panel, None, None, title if pair == [0, 1] else None))
+            _outline(panel, regions, row, pair, shared or canvas.next_colour(panel), points)
 
-    return canvas.pairwise(ax, names, outlines)
+    return canvas.pairwise(ax, names, outlines, truth, title)
 
 
-def outline(
-    ax: Axes, regions: Regions, row: int, pair: list[int], colour: Any, points: int | None = None
-) -> None:
+@canvas.draw.register
+def draw_likelihood_scan(scan: LikelihoodScan, ax: Any) -> Axes:
+    ax, contour = canvas.axes(ax), scan.contour
+    exact = canvas.next_colour(ax, label="T - 1/2 contour")
+    if len(contour.space) == 2:
+        _outline(ax, contour, 0, [0, 1], exact, None)
+        draw_estimate(scan.estimate, ax, label="Gaussian error")
+        return canvas.annotate(ax, title="Likelihood scan")
+    theta = np.linspace(*surroundings(contour, margin=1), 401)[:, 0]
+    value, error = scan.estimate.value[0, 0], scan.estimate.error[0, 0]
+    ax.plot(theta, scan.at(theta), color=exact)
+    for piece in contour[0]:
+        ax.axvspan(piece.lower[0], piece.upper[0], color=exact, alpha=0.15, linewidth=0)
+    gaussian = canvas.next_colour(ax, label="Gaussian error")
+    ax.plot(theta, -(((theta - value) / error) ** 2) / 2, "--", color=gaussian)
+    ax.errorbar(value, -0.5, xerr=error, fmt="o", capsize=3, color=gaussian)
+    ax.set_ylim(-3, 0.2)
+    return canvas.annotate(ax, contour.space.names[0], "T less its maximum", "Likelihood scan")
+
+
+def _outline(ax: Axes, regions: Regions, row: int, pair: list[int], colour: Any, points: int | None) -> None:
     space = regions.space
     for piece in regions[row]:
         margin = 0.04 * (piece.upper - piece.lower) + 1e-12 * space.width
