@@ -1,7 +1,5 @@
 """How finely a belt scans its space before it looks closer."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where to spend further simulations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

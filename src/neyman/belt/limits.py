@@ -1,7 +1,5 @@
 """One-sided questions: upper and lower limits, CLs, expected bands, and the significance of an excess."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Confidence regions, as users receive them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property

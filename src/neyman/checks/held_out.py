@@ -1,7 +1,5 @@
 """A belt put to the test on pairs that were set aside."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

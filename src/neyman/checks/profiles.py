@@ -1,7 +1,5 @@
 """A mean or a width in bins of one column, with weights and errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple

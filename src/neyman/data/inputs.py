@@ -1,7 +1,5 @@
 """Users' arrays, frames and sets, converted to blocks."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -164,4 +164,4 @@ def _parts(pairs: Pairs) -> tuple[dict[tuple[str, int], Column], Observations | 
         for i, column in enumerate(columns_of(join([chunk[key] for chunk in chunks])))
     }
     rest = {key: part for key, part in pairs.schema.parts.items() if key not in tables}
-    return columns, Schema(rest).read(pairs.x) if rest else None
+    return columns, pairs.x.map(Schema(rest).conform) if rest else None

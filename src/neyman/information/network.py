@@ -6,8 +6,6 @@ The power p(x) runs from heavy tails, through the Gaussian at 1, to hard edges. 
 from θ and one from x, so that a whole table costs one matrix product.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

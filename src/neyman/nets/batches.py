@@ -1,7 +1,5 @@
 """From pairs, in memory or on disk, to runs of batches in the fixed shapes that training compiles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice

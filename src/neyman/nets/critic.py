@@ -1,7 +1,5 @@
 """A network T(x, θ), and its loss on one batch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What an encoder is, and how the parts of an observation become one row of features."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, runtime_checkable
 

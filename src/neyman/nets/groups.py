@@ -5,8 +5,6 @@ spread evenly over θ, which lowers the noise, or drawn from neighbours, which r
 Weights enter here and nowhere else: a row is drawn in proportion to its weight.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from neyman.numerics import Array

@@ -4,8 +4,6 @@ The summary is computed once for each x, so that scoring many θ costs no furthe
 θ is scaled, (..., d), and summaries are (..., k), with leading axes that broadcast.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import equinox as eqx

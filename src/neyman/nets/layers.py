@@ -3,8 +3,6 @@
 They are initialised with NumPy, because drawing each weight in JAX would cost a compilation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise

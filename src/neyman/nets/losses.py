@@ -3,8 +3,6 @@
 Each is minus a lower bound on the mutual information, except `logistic`.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -5,8 +5,6 @@ compiled shape serves, and empty tiles are skipped. A tile fits the processor's 
 enough for two cores to share.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -4,8 +4,6 @@ With counts, the statistic's distribution jumps as θ moves, so it cannot be smo
 each outcome is smooth in θ. That is what is learned, and the construction is then exact given it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

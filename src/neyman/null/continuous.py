@@ -5,8 +5,6 @@ where it changes least: its root, its ranks, or for one parameter its signed roo
 added. `at(points)` gives a function from the statistic to its normal score.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

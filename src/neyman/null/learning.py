@@ -1,7 +1,5 @@
 """From calibration pairs to a null distribution: which of its parts these pairs need."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

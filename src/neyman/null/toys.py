@@ -1,7 +1,5 @@
 """Direct Monte Carlo: the null distribution is simulated afresh at each θ that is tested."""
 
-from __future__ import annotations
-
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace

@@ -4,8 +4,6 @@ Every function here is ``f(rows, points)``: for (n,) problem numbers and (n, m, 
 gives (n, m) values.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from itertools import combinations

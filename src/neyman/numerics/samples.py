@@ -1,7 +1,5 @@
 """What any sample of rows needs: thinning, ordering, binning, and weights."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from neyman.numerics import Array

@@ -1,7 +1,5 @@
 """Using every core of this machine for NumPy work."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """From a statistic of every parameter to one of the parameters of interest alone."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any

@@ -4,8 +4,6 @@
 dips between its nodes included, and each find is then examined on its own scale.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from neyman.belt.inversion.grids import on_grids

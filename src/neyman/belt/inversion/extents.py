@@ -1,7 +1,5 @@
 """From the outermost nodes of each piece on a grid to its bounding box, for all pieces at once."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Two or three parameters: windows that close in on each piece."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 

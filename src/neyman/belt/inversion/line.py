@@ -1,7 +1,5 @@
 """One parameter: intervals, with their end points as roots."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from neyman.belt.inversion.pieces import ZOOMS, Pieces, evaluate

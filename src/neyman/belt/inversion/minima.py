@@ -1,7 +1,5 @@
 """Many parameters, and needles that no grid resolves: pieces grown from minima."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import ndtri
 

@@ -1,7 +1,5 @@
 """What every method of inversion takes and gives."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from neyman.numerics import Array

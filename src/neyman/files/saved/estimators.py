@@ -1,7 +1,5 @@
 """Users' scikit-learn, XGBoost and LightGBM estimators as bytes that run no code when read (skops)."""
 
-from __future__ import annotations
-
 import io
 import re
 import zipfile
