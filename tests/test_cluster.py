@@ -1,10 +1,14 @@
 """A real Dask scheduler and two worker processes, on loopback."""
 
 import os
+import re
+import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,3 +106,33 @@ def test_fit_calibrate_toys_and_regions_give_the_same_answers_on_dask(client, tm
     assert {int(path.name) for path in tmp_path.iterdir()} <= set(client.run(os.getpid).values())
     for remote, local in zip(there, answers(None), strict=True):
         np.testing.assert_allclose(remote, local, atol=1e-6)
+
+
+def test_the_manuals_recipe_finds_a_simulator_in_the_working_folder(tmp_path):
+    page = (Path(__file__).parents[1] / "docs/simulation.md").read_text()
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    recipe = re.search(r"```sh\n(dask .*?)```", page, re.S)[1].replace("8786", str(port))
+    recipe = recipe.replace("--nworkers 4", "--nworkers 1").replace("8787", "0")
+    scheduler, worker, command = (shlex.split(line.rstrip("&")) for line in recipe.splitlines())
+    (tmp_path / "module.py").write_text("from gains import GAIN\ndef function(t, rng): return GAIN * t\n")
+    (tmp_path / "gains.py").write_text("GAIN = 2\n")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    settings = {"cwd": tmp_path, "env": os.environ | {"PATH": path}}
+
+    def run(store):
+        words = [{"100000": "20", "STORE": store}.get(word, word) for word in command]
+        return subprocess.run(words, capture_output=True, text=True, timeout=120, **settings)
+
+    servers = [subprocess.Popen(words, **settings) for words in (worker, scheduler)]
+    try:
+        assert "holds 20 pairs, of which 0 failed" in run("first").stdout
+        theta, x, *_ = open_store(tmp_path / "first")
+        np.testing.assert_equal(x.load()["x"].values, 2 * theta)
+        (tmp_path / "gains.py").write_text("GAIN = 30\n")
+        assert "another version of the module gains" in run("second").stderr
+    finally:
+        for server in servers:
+            server.terminate()
+            server.wait()

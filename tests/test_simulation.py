@@ -3,13 +3,15 @@ import json
 import linecache
 import os
 import pickle
+import random
 import shutil
+import signal
 import subprocess
 import sys
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, reduce
 from itertools import count
 from pathlib import Path
 
@@ -17,18 +19,31 @@ import awkward as ak
 import numpy as np
 import pandas as pd
 import polars as pl
+import psutil
 import pyarrow as pa
 import pytest
+import torch
 from scipy import stats
 
+import neyman as ny
 from neyman.data import Cells, Observations, Sets, offsets_of
 from neyman.data.inputs import as_observations
 from neyman.data.space import Space
-from neyman.simulation import map_ordered, open_executor, open_store, replay, run, simulate, simulate_at
+from neyman.simulation import (
+    map_ordered,
+    open_executor,
+    open_store,
+    replay,
+    run,
+    seeding,
+    simulate,
+    simulate_at,
+)
 from neyman.simulation.definitions import read_definition
 from neyman.simulation.identity import identify
 
 SPACE = Space(mu=(0, 1), b=(1, 2))
+CHECK_ROWS = 6  # that it takes to see that a simulator does not seed itself
 
 
 def gaussian(theta, rng, sigma=1.0):
@@ -123,6 +138,136 @@ def test_a_row_with_any_nan_fails_whole(caplog):
     assert (x["b"].sizes == np.where(bad, 1, sizes(theta))).all()
     assert f"{bad.sum()} of 300 simulations failed" in caplog.text
     assert pickle.loads(pickle.dumps(result)).failures == result.failures
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("form", ["flat", "matrix", "pandas", "equal vectors", "sets", "vectors", "dense"])
+def test_infinity_is_kept_in_a_table_and_fails_a_set(form, stored, tmp_path):
+    def faint(theta, rng):
+        x = FORMS["dense" if form == "dense" else "flat"](theta)
+        far = np.where(theta[:, 0] > 0.6, np.where(theta[:, 1] > 1.5, np.inf, -np.inf), 0)
+        return {
+            "flat": lambda: x + far,
+            "matrix": lambda: np.c_[x, far],
+            "pandas": lambda: pd.DataFrame({"a": x, "b": far}),
+            "equal vectors": lambda: list(np.c_[x, far]),
+            "sets": lambda: Sets(far[:, None], np.arange(len(far) + 1)),
+            "vectors": lambda: [np.full(size, one) for size, one in zip(sizes(theta), far, strict=True)],
+            "dense": lambda: x + far[:, None, None, None],
+        }[form]()
+
+    theta, x = result = simulate(faint, SPACE, 110, store=tmp_path if stored else None)
+    failed = (theta[:, 0] > 0.6) & (form in ("sets", "vectors", "dense"))
+    assert list(result.failures) == np.flatnonzero(failed).tolist()
+    for rows in (as_observations(x), *([open_store(tmp_path).x] if stored else [])):
+        assert_same(rows[~failed], faint(theta[~failed], None))
+        assert np.isnan(rows[failed].load()["x"].values[:, -1]).all()
+
+
+def test_draws_and_stores_pickle_with_their_failures(tmp_path):
+    for result in (simulate(detector(), SPACE, 30, store=tmp_path), open_store(tmp_path)):
+        copy = pickle.loads(pickle.dumps(result))
+        assert type(copy) is type(result) and copy.failures == result.failures != {}
+        np.testing.assert_equal(copy[0], result[0])
+        assert_same(copy[1], result[1])
+
+
+def fixed(theta, rng):
+    return theta + np.random.default_rng(1).normal(size=theta.shape)
+
+
+def through(seed, noise):
+    """A simulator with a global generator. `seed` is a function of `rng`, or None for no seeding."""
+
+    def simulator(theta, rng):
+        seeder, draw = noise
+        if seed:
+            seeder(seed(rng))
+        return theta[:, 0] + draw(len(theta))
+
+    return simulator
+
+
+def fixed_but_fragile(theta, rng):
+    if (theta[:, 0] > 0.7).any():
+        raise RuntimeError
+    return fixed(theta, rng)
+
+
+def chaotic(theta, rng):
+    return reduce(lambda x, _: 4 * x * (1 - x), range(60), theta[:, 0])
+
+
+GLOBAL = {
+    "numpy": (np.random.seed, np.random.randn),
+    "torch": (torch.manual_seed, lambda n: torch.randn(n).numpy()),
+    "random": (random.seed, lambda n: np.array([random.random() for _ in range(n)])),
+}
+SELF_SEEDED = {
+    "default_rng": fixed,
+    **{name: through(lambda rng: 0, noise) for name, noise in GLOBAL.items()},
+    "counts": lambda t, rng: np.random.default_rng(1).poisson(t[:, 1]),
+    "sets": lambda t, rng: list(np.random.default_rng(1).normal(t[:, None], size=(len(t), 3, 2))),
+    "fails in places": fixed_but_fragile,
+    "by the call's theta": lambda t, rng: np.random.default_rng(int(1e6 * t.sum())).normal(t),
+    "by each row's theta": lambda t, rng: [np.random.default_rng(int(1e6 * a)).normal(a) for a in t[:, 0]],
+    "one column": lambda t, rng: np.c_[gaussian(t, rng), fixed(t, rng)[:, 0]],
+    "one term": lambda t, rng: gaussian(fixed(t, rng), rng),
+}
+SOUND = {
+    **{f"{name} from rng": through(lambda rng: int(rng.integers(2**31)), n) for name, n in GLOBAL.items()},
+    **{f"{name} unseeded": through(None, noise) for name, noise in GLOBAL.items()},
+    "no noise": lambda t, rng: np.c_[np.sin(t), np.floor(30 * t)],
+    "chaotic": chaotic,
+    "fixed random matrix": lambda t, rng: np.tanh(t @ np.random.default_rng(0).normal(size=(2, 50))),
+    "coin": lambda t, rng: rng.random(len(t)) < t[:, 0],
+    "rare counts": lambda t, rng: rng.poisson(0.01, (len(t), 200)),
+    "event numbers": lambda t, rng: np.c_[gaussian(t, rng), np.arange(len(t)), np.arange(len(t)) % 2],
+    "shared noise": lambda t, rng: t + rng.normal(),
+}
+
+
+@pytest.mark.parametrize("name", SELF_SEEDED)
+def test_a_simulator_that_seeds_itself_is_refused(name, tmp_path):
+    with pytest.raises(ValueError, match=f"{SELF_SEEDED[name].__name__} seeds itself"):
+        simulate(SELF_SEEDED[name], SPACE, 40_000, store=tmp_path)
+    assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_simulator_is_not_accused(name):
+    theta = SPACE.sample(8000, np.random.default_rng(0))
+    for seed in range(5):
+        assert not simulate_at(SOUND[name], theta, seed=seed).source.failures
+
+
+def test_self_seeding_is_refused_wherever_a_simulator_runs():
+    def distance(theta, x):
+        return ((theta - x) ** 2).sum(axis=-1)
+
+    with ThreadPoolExecutor(2) as threads:
+        for call in (
+            lambda: simulate(fixed, SPACE, 1),
+            lambda: simulate(
+                lambda t, rng: t + np.random.default_rng(1).random(t.shape), SPACE, 9, timeout=60
+            ),
+            lambda: simulate(SELF_SEEDED["numpy"], SPACE, 9, executor=threads),
+            lambda: simulate_at(fixed, np.ones(2000), seed=0, least_rows=2000),
+            lambda: ny.fit(simulator=fixed, space=SPACE),
+            lambda: ny.calibrate(distance, simulator=fixed, space=SPACE),
+            lambda: ny.toys(distance, fixed, SPACE),
+        ):
+            with pytest.raises(ValueError, match="seeds itself"):
+                call()
+
+
+def test_a_slow_simulator_pays_only_a_few_rows_for_the_check(monkeypatch):
+    monkeypatch.setattr(seeding, "SECONDS", 0)
+    simulate(slow := detector(), SPACE, 10_000)
+    simulate_at(slow, [[0.5, 1.5]], seed=0)
+    assert sum(slow.rows) == 10_001 + CHECK_ROWS
+    with pytest.raises(ValueError, match="seeds itself"):
+        simulate(SELF_SEEDED["one column"], SPACE, 10_000)
 
 
 def test_hangs_and_crashes_cost_only_their_rows():
@@ -229,7 +374,7 @@ def test_an_error_stops_local_processes():
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def test_a_store_resumes_and_extends_with_nothing_simulated_twice(tmp_path):
@@ -242,7 +387,7 @@ def test_a_store_resumes_and_extends_with_nothing_simulated_twice(tmp_path):
     for n in (77, 30, 213, 400):
         result = simulate(counted, SPACE, n, store=tmp_path)
         np.testing.assert_equal(result, simulate(gaussian, SPACE, n))
-    assert sum(seen) == 400 and open_store(tmp_path).space == SPACE
+    assert sum(seen) == 400 + CHECK_ROWS and open_store(tmp_path).space == SPACE
 
     whole, lost = contents(tmp_path), tmp_path / "rows-000000000100.arrow"
     lost.write_bytes(whole[lost.name][:99])
@@ -252,7 +397,7 @@ def test_a_store_resumes_and_extends_with_nothing_simulated_twice(tmp_path):
     with pytest.raises(ValueError, match="100.arrow is missing"):
         open_store(tmp_path)
     simulate(counted, SPACE, 400, store=tmp_path)
-    assert sum(seen) == 405 and contents(tmp_path) == whole
+    assert sum(seen) == 405 + CHECK_ROWS and contents(tmp_path) == whole
     assert pa.ipc.open_file(whole[lost.name]).read_all()["x.x"].to_pylist() == result[1][100:105].tolist()
 
 
@@ -282,6 +427,57 @@ def test_only_stores_of_this_version_are_used(tmp_path):
     manifest.write_text(manifest.read_text().replace('"version": 2', '"version": 3'))
     with pytest.raises(ValueError, match="format version 3"):
         open_store(tmp_path / "store")
+
+
+WRITER = """
+import multiprocessing, sys, time
+from concurrent.futures import ProcessPoolExecutor
+import neyman as ny
+def stalls(theta, rng):
+    if len(theta) == 2: time.sleep(1000)
+    return theta + rng.normal(size=theta.shape)
+stalls.identity = "gaussian"
+pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+ny.simulate(stalls, ny.Space(mu=(0, 1), b=(1, 2)), 60, store=sys.argv[1], executor=pool)
+"""
+
+
+def test_a_second_writer_is_refused_until_the_first_is_killed(tmp_path):
+    same = partial(gaussian)
+    same.identity = "gaussian"
+    with subprocess.Popen([sys.executable, "-c", WRITER, tmp_path], start_new_session=True) as first:
+        try:
+            while len(list(tmp_path.glob("*.arrow"))) < 50:
+                assert first.poll() is None
+                time.sleep(0.02)
+            with pytest.raises(ValueError, match="Another run is writing"):
+                simulate(same, SPACE, 60, store=tmp_path)
+            np.testing.assert_equal(open_store(tmp_path).theta, simulate(same, SPACE, 50, store=tmp_path)[0])
+            first.kill()  # its forked worker lives on
+            first.wait()
+            np.testing.assert_equal(simulate(same, SPACE, 60, store=tmp_path), simulate(gaussian, SPACE, 60))
+        finally:
+            os.killpg(first.pid, signal.SIGKILL)
+
+
+def test_a_new_store_is_locked_before_its_first_row(tmp_path):
+    def second_run(theta, rng):
+        return simulate(gaussian, SPACE, len(theta), store=tmp_path)[1]
+
+    with pytest.raises(ValueError, match="every one.*Another run is writing"):
+        simulate(second_run, SPACE, 1, store=tmp_path)
+
+
+def test_a_file_is_closed_before_it_is_renamed(tmp_path, monkeypatch):
+    was_open, rename = [], Path.replace
+
+    def watched(draft, target):
+        was_open.append(str(draft) in [file.path for file in psutil.Process().open_files()])
+        return rename(draft, target)
+
+    monkeypatch.setattr(Path, "replace", watched)
+    simulate(gaussian, SPACE, 2, store=tmp_path)
+    assert was_open == [False] * 3
 
 
 NESTED = """
@@ -360,10 +556,19 @@ def test_a_version_1_store_refuses_another_simulator(hashed, other):
     assert contents(hashed) == before
 
 
+def test_a_version_1_store_goes_on_failing_rows_with_infinity(hashed):
+    def measure(theta, rng):
+        return np.nan_to_num(detector()(theta, rng), nan=np.inf)
+
+    for n in (60, 100):
+        theta, _ = result = simulate(measure, SPACE, n, store=hashed)
+        assert list(result.failures) == np.flatnonzero(theta[:, 1] > 1.9).tolist()
+
+
 def test_a_slow_simulator_replays_only_a_few_rows_and_says_so(hashed, monkeypatch, caplog):
     monkeypatch.setattr(replay, "SECONDS", 0)
     simulate(slow := detector(), SPACE, 30, store=hashed)
-    assert sum(slow.rows) < 30 and "its first 20 rows" in caplog.text
+    assert sum(slow.rows) < 30 + CHECK_ROWS and "its first 20 rows" in caplog.text
 
 
 SCRIPT = """

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -34,7 +33,6 @@ def parse_space(texts: list[str]) -> dict[str, tuple[float, float]]:
 def find_simulator(text: str) -> Any:
     module, _, name = text.rpartition(":")
     sys.path.insert(0, str(Path.cwd()))
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
     try:
         return getattr(import_module(module.removesuffix(".py").replace("/", ".")), name)
     except Exception as error:  # importing runs the user's code

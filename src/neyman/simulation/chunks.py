@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neyman.data import Block, Blocks, Sets, join
+from neyman.data import Block, Blocks, Observations, Sets, Table, join
 from neyman.data.observations import InMemory, Source
 from neyman.numerics import Array
 from neyman.simulation.forms import Forms, common_forms, drain, settle, to_blocks
@@ -52,21 +52,35 @@ class Runner:
             raise ValueError(f"The simulator must be a function sim(theta, rng); got {type(simulator)}.")
         if timeout is not None and not 0 < timeout < np.inf:
             raise ValueError(f"timeout is the seconds that one row may take, or None; got {timeout}.")
-        attempt = partial(_attempt, simulator)
-        self.attempt = attempt if timeout is None else Watched(attempt, timeout)
         self.simulator, self.timeout = simulator, timeout
+        self.watched = None if timeout is None else Watched(partial(_attempt, simulator), timeout)
+        self.keeps_infinity = True
 
-    def __call__(self, task: Task) -> Chunk:
+    def __call__(self, job: Task | Callable[[Runner], Any]) -> Any:
+        """A task's chunk. Other work comes as a function, so that a worker sets up only one simulator."""
+        if callable(job):
+            return job(self)
+        # A time limit for each row needs a call for each row.
+        return self.together(job) if self.watched is None else self.row_by_row(job)
+
+    def attempt(self, theta: Array, rng: np.random.Generator, extra_seconds: float = 0) -> Any:
+        if self.watched is None:
+            return _attempt(self.simulator, theta, rng)
+        return self.watched(theta, rng, extra_seconds=extra_seconds)
+
+    def together(self, task: Task) -> Chunk:
         start, theta, seed = task
-        if self.timeout is None:  # a time limit for each row needs a call for each row
-            x = self.attempt(theta, generator(seed, 0, start))
-            if len(theta) == 1 or not isinstance(x, Failure):
-                return _chunk(start, theta, x)
-        return self.row_by_row(task)
+        x = self.attempt(theta, generator(seed, 0, start), (self.timeout or 0) * (len(theta) - 1))
+        if len(theta) > 1 and isinstance(x, Failure):
+            return self.row_by_row(task)
+        return _chunk(start, theta, x, self.keeps_infinity)
 
     def row_by_row(self, task: Task) -> Chunk:
-        rows = enumerate(task.theta[:, None], task.start)
-        return merge([_chunk(row, one, self.attempt(one, generator(task.seed, 1, row))) for row, one in rows])
+        chunks = [
+            _chunk(row, one, self.attempt(one, generator(task.seed, 1, row)), self.keeps_infinity)
+            for row, one in enumerate(task.theta[:, None], task.start)
+        ]
+        return merge(chunks)
 
 
 def merge(chunks: Sequence[Chunk]) -> Chunk:
@@ -93,7 +107,17 @@ class Simulated:
     def of(cls, succeeded: Source, forms: Forms, failures: dict[int, str]) -> Simulated:
         ok = np.ones(len(succeeded) + len(failures), dtype=bool)
         ok[list(failures)] = False
-        return cls(succeeded, _positions(ok), forms, failures)
+        positions = _positions(ok)
+        # Vectors may be a table's rows, so their infinities were kept. Only now are some known to be sets.
+        others = [key for key, form in forms.items() if form.kind != "vectors" or form.shape]
+        if len(others) < len(forms):
+            usable = np.concatenate(
+                [_usable_rows(part, others) for part in Observations.of(succeeded).chunks()]
+            )
+            lost = np.flatnonzero(ok)[~usable]
+            positions[lost] = -1
+            failures = dict(sorted((failures | dict.fromkeys(lost.tolist(), NOT_FINITE)).items()))
+        return cls(succeeded, positions, forms, failures)
 
     @classmethod
     def in_memory(cls, chunks: Sequence[Chunk]) -> Simulated:
@@ -105,7 +129,7 @@ class Simulated:
 
     def head(self, n: int) -> Blocks:
         """The first `n` rows, with no copy if those are all that memory holds."""
-        if isinstance(self.succeeded, InMemory) and n == len(self) == len(self.succeeded):
+        if isinstance(self.succeeded, InMemory) and n == len(self) and not self.failures:
             return {key: settle(block, self.forms[key]) for key, block in self.succeeded.blocks.items()}
         return self.take(np.arange(n))
 
@@ -124,7 +148,7 @@ def _attempt(simulator: Simulator, theta: Array, rng: np.random.Generator) -> An
         return Failure(f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})")
 
 
-def _chunk(start: int, theta: Array, x: Any) -> Chunk:
+def _chunk(start: int, theta: Array, x: Any, keeps_infinity: bool) -> Chunk:
     if x is None:
         x = Failure("returned None")
     if isinstance(x, Failure):
@@ -135,7 +159,10 @@ def _chunk(start: int, theta: Array, x: Any) -> Chunk:
             f"The simulator returned {returned:,} rows for {len(theta):,} rows of theta. Return one "
             "observation for each row, along the first axis, and keep that axis when there is one row."
         )
-    ok = reduce(np.logical_and, map(_finite_rows, blocks.values()))
+    tables = [
+        key for key, block in blocks.items() if isinstance(block, Table) or forms[key].kind == "vectors"
+    ]
+    ok = _usable_rows(blocks, tables if keeps_infinity else ())
     if ok.all():
         return Chunk(start, theta, deepcopy(blocks), forms, {})  # the simulator may reuse its buffers
     failures = dict.fromkeys((start + np.flatnonzero(~ok)).tolist(), NOT_FINITE)
@@ -144,11 +171,13 @@ def _chunk(start: int, theta: Array, x: Any) -> Chunk:
     return Chunk(start, theta, InMemory(blocks).take(np.flatnonzero(ok)), forms, failures)
 
 
-def _finite_rows(block: Block) -> Array:
-    ok, finite = np.ones(len(block), dtype=bool), np.isfinite(block.values)
-    if not finite.all():
-        bad = np.flatnonzero(~finite.all(axis=1))
-        ok[block.owners[bad] if isinstance(block, Sets) else bad] = False
+def _usable_rows(blocks: Blocks, may_be_infinite: Container[str]) -> Array:
+    ok = np.ones(len(InMemory(blocks)), dtype=bool)
+    for key, block in blocks.items():
+        bad = np.isnan(block.values) if key in may_be_infinite else ~np.isfinite(block.values)
+        if bad.any():
+            rows = np.flatnonzero(bad.any(axis=1))
+            ok[block.owners[rows] if isinstance(block, Sets) else rows] = False
     return ok
 
 

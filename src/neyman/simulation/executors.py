@@ -1,18 +1,15 @@
 """One ordered map over this process, local processes, any `concurrent.futures` executor, or Dask."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import Any
 
-import cloudpickle
-
 from neyman.data.glossary import explained
+from neyman.simulation.portable import Portable
 
 _AHEAD = 4  # tasks in flight for each worker: enough that one slow task does not idle the others
 
@@ -23,6 +20,7 @@ class Workers:
 
     pool: Executor
     count: Callable[[], int]
+    can_cancel: bool = True
 
 
 @explained
@@ -48,7 +46,9 @@ def open_executor(executor: Any) -> Iterator[Workers | None]:
 
         pool = ProcessPoolExecutor(int(executor))
         try:
-            yield Workers(pool, lambda: int(executor))
+            yield Workers(
+                pool, lambda: int(executor), can_cancel=False
+            )  # loky then fails to kill its workers
         finally:
             pool.shutdown(kill_workers=True)
     else:
@@ -66,7 +66,7 @@ def map_ordered(
         if workers is None:
             yield from map(function, items)
             return
-        portable = _Portable(function)
+        portable = Portable(function)
         pending: deque[Future[Any]] = deque()
         try:
             for item in items:
@@ -76,37 +76,6 @@ def map_ordered(
             while pending:
                 yield pending.popleft().result()
         finally:
-            if not isinstance(executor, Integral):  # processes started here are killed instead
+            if workers.can_cancel:
                 for future in pending:
                     future.cancel()
-
-
-class _Portable:
-    """A function that is pickled once, by value if need be, and unpickled once on each worker.
-
-    So lambdas travel, and whatever the function sets up or compiles on a worker serves its next task.
-    """
-
-    __name__ = "neyman"  # what Dask calls the tasks
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
-
-    def __call__(self, item: Any) -> Any:
-        return self.function(item)
-
-    @cached_property
-    def pickled(self) -> bytes:
-        if (script := sys.modules["__main__"]).__name__ == "__mp_main__":  # as multiprocessing renames it
-            cloudpickle.register_pickle_by_value(script)
-        return cloudpickle.dumps(self.function)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.pickled,)
-
-
-@lru_cache(maxsize=4)
-def _unpickle(pickled: bytes) -> _Portable:
-    portable = _Portable(cloudpickle.loads(pickled))
-    portable.pickled = pickled
-    return portable

@@ -21,8 +21,12 @@ def identify(simulator: Any) -> str:
     """The simulator's own `identity` attribute, or else its name and a hash of its outline."""
     if hasattr(simulator, "identity"):
         return str(simulator.identity)
+    return f"{name_of(simulator)}-{digest(outline(simulator).encode())}"
+
+
+def name_of(simulator: Any) -> str:
     inner = simulator.func if isinstance(simulator, partial) else simulator
-    return f"{getattr(inner, '__name__', type(inner).__name__)}-{digest(outline(simulator).encode())}"
+    return getattr(inner, "__name__", type(inner).__name__)
 
 
 def digest(data: bytes) -> str:

@@ -20,9 +20,10 @@ SECONDS = 10  # after which no more are replayed
 
 def reproduces(runner: Runner, folder: Path, seed: np.random.SeedSequence, executor: Any) -> bool:
     """Whether the simulator gives the stored rows again."""
-    chunks = (chunk for chunk in map(read_chunk, chunk_paths(folder)) if not _was_stopped(chunk))
+    chunks = map(read_chunk, chunk_paths(folder))
+    jobs = (partial(_replay, chunk, seed) for chunk in chunks if not _was_stopped(chunk))
     rows, deadline = 0, time.monotonic() + SECONDS
-    with closing(map_ordered(partial(_replay, runner, seed), chunks, executor)) as replays:
+    with closing(map_ordered(runner, jobs, executor)) as replays:
         for same, usable in replays:
             if not same:
                 return False
@@ -40,10 +41,10 @@ def _was_stopped(chunk: Chunk) -> bool:
     return any(reason.startswith(("took over", "crashed")) for reason in chunk.failures.values())
 
 
-def _replay(runner: Runner, seed: np.random.SeedSequence, stored: Chunk) -> tuple[bool, int]:
+def _replay(stored: Chunk, seed: np.random.SeedSequence, runner: Runner) -> tuple[bool, int]:
     """A store does not say whether a chunk had a time limit, which changes its random numbers."""
     task = Task(stored.start, stored.theta, seed)
-    other = runner.row_by_row if runner.timeout is None else Runner(runner.simulator, None)
+    other = runner.row_by_row if runner.timeout is None else runner.together
     return any(_same(run(task), stored) for run in (runner, other)), len(stored.theta) - len(stored.failures)
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -22,11 +23,20 @@ from neyman.data.space import Space
 from neyman.numerics import Array
 from neyman.numerics.progress import progress
 from neyman.simulation.chunks import Chunk, Runner, Simulated, Simulator, Task, generator
-from neyman.simulation.executors import map_ordered
+from neyman.simulation.executors import map_ordered, open_executor
 from neyman.simulation.forms import Forms, common_forms, from_blocks
 from neyman.simulation.identity import digest, identify
 from neyman.simulation.replay import reproduces
-from neyman.simulation.store import check_store, chunk_path, read_rows, write_chunk
+from neyman.simulation.seeding import check_seeding
+from neyman.simulation.store import (
+    check_origin,
+    chunk_path,
+    read_manifest,
+    read_rows,
+    sole_writer,
+    write_chunk,
+    write_manifest,
+)
 
 # Rows in a chunk, and the row up to which that holds. A chunk is at most 5% of the rows before it, so a
 # run of any length spreads evenly over workers in few calls, and a round n ends exactly on an edge.
@@ -36,6 +46,9 @@ PAGE = 1000  # rows of theta drawn at once
 CHUNKS_AT = 32  # chunks in one call of `simulate_at`
 HOPELESS = 500  # a run stops if this many rows fail before any succeeds
 MAX_LOADED = 2**30  # bytes of a store that `simulate` returns in memory
+
+# By id, the simulators that `simulate` has accepted. Toys call `simulate_at` too often to check each time.
+_accepted: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Draws(tuple[Array, Any]):
@@ -64,6 +77,7 @@ def simulate(
     Returns ``(theta, x)``: an (n, d) array, and x in the form that the simulator gave it. From a store
     of over 1 GiB, x is `Observations`, which stay on disk. A row that raises, returns NaN or takes too
     long keeps its place with x all NaN, and the result's `failures` maps its index to the reason.
+    Infinity in a table is kept. A simulator that seeds itself is refused, after a few extra rows.
 
     Args:
         n: the number of rows. A larger n extends a smaller one.
@@ -78,9 +92,12 @@ def simulate(
     pages = range(0, edges[-1], PAGE)
     theta = np.concatenate([space.sample(PAGE, generator(theta_seed, page), proposal) for page in pages])
     tasks = [Task(a, theta[a:b], x_seed) for a, b in pairwise(edges)]
+    check = partial(check_seeding, runner, theta[: max(n, 100)], _stream(seed, 3))
 
     if store is None:
-        source, fits = Simulated.in_memory(list(_run(runner, tasks, executor, min(n, HOPELESS)))), True
+        with open_executor(executor) as workers:
+            check(workers)
+            source, fits = Simulated.in_memory(list(_run(runner, tasks, workers, min(n, HOPELESS)))), True
     else:
         folder = Path(store).expanduser()
         origin = {
@@ -90,16 +107,15 @@ def simulate(
             "proposal": "uniform" if proposal is None else digest(theta[:16].astype("<f4").tobytes()),
             "simulator": identify(simulator),
         }
-        check_store(folder, origin, partial(reproduces, runner, folder, x_seed, executor))
-        missing = [task for task in tasks if not chunk_path(folder, task.start).exists()]
-        patience = min(n, HOPELESS) if len(missing) == len(tasks) else None
-        with closing(_run(runner, missing, executor, patience)) as chunks:
-            for chunk in chunks:
-                write_chunk(folder, origin, chunk)
+        writes = not all(chunk_path(folder, task.start).exists() for task in tasks)
+        with sole_writer(folder) if writes else nullcontext(), open_executor(executor) as workers:
+            _fill(folder, origin, runner, tasks, check, workers, min(n, HOPELESS))
         theta, source = read_rows(folder, n)
         on_disk = sum(chunk_path(folder, task.start).stat().st_size for task in tasks)
         fits = max(on_disk, n * _dense_bytes(source.forms)) <= MAX_LOADED
 
+    with suppress(TypeError):  # not every object can be referred to weakly
+        _accepted[id(simulator)] = simulator
     x = from_blocks(source.head(n), source.forms) if fits else Observations.of(source)[:n]
     pairs = Draws((theta[:n], x))
     pairs.failures = {row: reason for row, reason in source.failures.items() if row < n}
@@ -134,8 +150,11 @@ def simulate_at(
         raise ValueError("theta has no rows. Give at least one.")
     size = max(-(-len(theta) // CHUNKS_AT), least_rows)
     tasks = [Task(start, theta[start : start + size], stream) for start in range(0, len(theta), size)]
-    chunks = _run(Runner(simulator, timeout), tasks, executor, len(theta))
-    return Observations.of(Simulated.in_memory(list(chunks)))
+    runner = Runner(simulator, timeout)
+    with open_executor(executor) as workers:
+        if id(simulator) not in _accepted:
+            check_seeding(runner, theta, _stream(seed, 3), workers)
+        return Observations.of(Simulated.in_memory(list(_run(runner, tasks, workers, len(theta)))))
 
 
 def chunk_edges(n: int) -> list[int]:
@@ -145,6 +164,32 @@ def chunk_edges(n: int) -> list[int]:
         while edges[-1] < min(until, n):
             edges.append(edges[-1] + size)
     return edges
+
+
+def _fill(
+    folder: Path,
+    origin: dict[str, Any],
+    runner: Runner,
+    tasks: list[Task],
+    check: Callable[[Any], None],
+    workers: Any,
+    patience: int,
+) -> None:
+    """Simulate the tasks that a store lacks."""
+    missing = [task for task in tasks if not chunk_path(folder, task.start).exists()]
+    manifest = read_manifest(folder)
+    if manifest:
+        runner.keeps_infinity = manifest["keeps_infinity"]  # two rules in one store would bias it
+        check_origin(folder, manifest, origin, partial(reproduces, runner, folder, tasks[0].seed, workers))
+    origin = origin | {"keeps_infinity": runner.keeps_infinity}
+    outdated = manifest and manifest["simulator"] != origin["simulator"]
+    if not manifest or outdated or (missing and manifest["version"] == 1):  # later stores were checked
+        check(workers)
+    if outdated and os.access(folder, os.W_OK):
+        write_manifest(folder, origin)
+    with closing(_run(runner, missing, workers, patience if len(missing) == len(tasks) else None)) as chunks:
+        for chunk in chunks:
+            write_chunk(folder, origin, chunk)
 
 
 def _run(
@@ -169,7 +214,7 @@ def _run(
                 raise ValueError(
                     f"The simulator failed for every one of the first {len(reasons):,} rows. "
                     f"{_commonest(reasons)} It is called as sim(theta, rng), with an (n, d) array "
-                    "and a numpy.random.Generator, and must return n finite observations."
+                    "and a numpy.random.Generator, and must return n observations without NaN."
                 )
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from neyman.simulation.forms import Form, Forms, common_forms, drain
 
 VERSION = 2  # covers the files, the simulator's hash, and the random streams and chunk edges
 MANIFEST = "store.json"
+LOCK = ".lock"
 
 
 class Stored(NamedTuple):
@@ -50,11 +52,31 @@ def open_store(path: str | os.PathLike[str]) -> Stored:
     return Stored(theta, Observations.of(source), space, source.failures)
 
 
-def check_store(folder: Path, origin: dict[str, Any], reproduces: Callable[[], bool]) -> None:
-    """Refuse a folder that holds anything but simulations of this origin, and migrate a version 1 store."""
-    if not folder.is_file() and not any(folder.glob("[!.]*")):
-        return
-    manifest = _manifest(folder)
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """None for a folder that is yet to be filled."""
+    return _manifest(folder) if folder.is_file() or any(folder.glob("[!.]*")) else None
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Keep other runs from writing. The system holds the lock, so it ends when the process does."""
+    from filelock import FileLock, Timeout
+
+    read_manifest(folder)  # leave nothing in a folder that is not a store
+    try:
+        held = FileLock(make_folder(folder) / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise ValueError(
+            f"Another run is writing to the store {folder}. Wait for it to end, or use a new folder."
+        ) from None
+    with held:
+        yield
+
+
+def check_origin(
+    folder: Path, manifest: dict[str, Any], origin: dict[str, Any], reproduces: Callable[[], bool]
+) -> None:
+    """Refuse a store that holds simulations of another origin."""
     for key, value in origin.items():
         if json.dumps(manifest[key]) == json.dumps(value):
             continue
@@ -66,8 +88,6 @@ def check_store(folder: Path, origin: dict[str, Any], reproduces: Callable[[], b
                 continue
             remedy += f" If it does simulate the same thing, set simulator.identity = {manifest[key]!r}."
         raise ValueError(f"The store {folder} has another {key}: {manifest[key]}, not {value}. {remedy}")
-    if manifest["simulator"] != origin["simulator"] and os.access(folder, os.W_OK):
-        write_manifest(folder, origin)
 
 
 def chunk_path(folder: Path, start: int) -> Path:
@@ -79,7 +99,7 @@ def chunk_paths(folder: Path) -> list[Path]:
 
 
 def write_manifest(folder: Path, origin: dict[str, Any]) -> None:
-    with atomic(make_folder(folder) / MANIFEST) as draft:
+    with atomic(folder / MANIFEST) as draft:
         draft.write_text(json.dumps({"format": "neyman store", "version": VERSION} | origin, indent=2))
 
 
@@ -105,8 +125,12 @@ def write_chunk(folder: Path, origin: dict[str, Any], chunk: Chunk) -> None:
         parts[key]["row_shape"] = getattr(block, "row_shape", ())
         parts[key]["form"] = chunk.forms[key]._asdict()
     batch = pa.record_batch(columns, metadata={"neyman": json.dumps({"start": chunk.start, "parts": parts})})
-    with atomic(chunk_path(folder, chunk.start)) as draft, pa.ipc.new_file(str(draft), batch.schema) as file:
-        file.write(batch)
+    with (
+        atomic(chunk_path(folder, chunk.start)) as draft,
+        pa.OSFile(str(draft), "wb") as file,  # a writer that is given a path leaves its file open
+        pa.ipc.new_file(file, batch.schema) as writer,
+    ):
+        writer.write(batch)
 
 
 def read_chunk(path: Path) -> Chunk:
@@ -187,7 +211,7 @@ def _manifest(folder: Path) -> dict[str, Any]:
             f"The store {folder} has format version {manifest.get('version')}, and this neyman reads "
             f"up to {VERSION}. Use the release that wrote it."
         )
-    return manifest
+    return {"keeps_infinity": False} | manifest  # version 1 had no such entry
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -32,12 +32,12 @@ class Watched:
     def __reduce__(self) -> tuple[Any, ...]:
         return Watched, (self.function, self.timeout)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, extra_seconds: float = 0) -> Any:
         if not hasattr(self.thread, "child"):
-            self.thread.child = _Child(self.function, self.timeout)
+            self.thread.child = _Child(self.function)
         child = self.thread.child
         try:
-            return child.ask(arguments)
+            return child.ask((arguments, self.timeout + extra_seconds))
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             del self.thread.child
             status = child.process.wait()
@@ -48,7 +48,7 @@ class Watched:
 
 
 class _Child:
-    def __init__(self, function: Callable[..., Any], timeout: float) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.process: Any = subprocess.Popen(
             [sys.executable, "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
@@ -58,7 +58,7 @@ class _Child:
         )
         self.close = weakref.finalize(self, _stop, self.process)
         try:
-            self.ask((function, timeout))
+            self.ask(function)
         except (EOFError, BrokenPipeError) as error:
             raise ValueError(
                 "With timeout=, the simulator runs in a new process, and it could not be loaded there "
@@ -81,14 +81,14 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the simulator prints must stay out of the replies
-    function, timeout = pickle.load(requests)
+    function = pickle.load(requests)
     reply = None
     with suppress(EOFError, BrokenPipeError):
         while True:
             cloudpickle.dump(reply, replies)
             replies.flush()
             sys.stdout.flush()
-            arguments = pickle.load(requests)
+            arguments, timeout = pickle.load(requests)
             signal.setitimer(signal.ITIMER_REAL, timeout)
             reply = function(*arguments)
             signal.setitimer(signal.ITIMER_REAL, 0)
