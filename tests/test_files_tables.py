@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import uproot
-from astropy.table import MaskedColumn, Table
+from astropy.table import Table
 from hypothesis import given, settings, strategies as st
 
-from neyman.files import binary, delimited
+from neyman.files import arrays, delimited
 from neyman.files.reader import read_rows
 from neyman.files.rows import gather
 from neyman.files.tables import read_chunks, read_table
@@ -215,7 +215,7 @@ TYPED = pd.DataFrame({"id": [7, 2**63 - 1, 13], "z": [0.1, -9999, 1 / 3], "kind"
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_every_format_gives_the_same_table(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(binary, "CELLS", 16)
+    monkeypatch.setattr(arrays, "CELLS", 16)
     write(TYPED, path := tmp_path / f"table{suffix}")
     expected = TYPED.assign(id=["7", "9223372036854775807", "13"], z=[0.1, np.nan, 1 / 3])
     table = read_table(path, text=["id"], missing=[-9999])
@@ -241,11 +241,6 @@ def test_arrays_spread_into_columns(tmp_path):
     np.savez(tmp_path / "b.npz", z=np.ones(2), x=np.ones(3))
     with pytest.raises(ValueError, match="z has 2, x has 3"):
         read_table(tmp_path / "b.npz")
-
-
-def test_fits_nulls_are_missing(tmp_path):
-    Table({"n": MaskedColumn([1, 2], mask=[False, True])}).write(tmp_path / "a.fits")
-    np.testing.assert_array_equal(read_table(tmp_path / "a.fits")["n"], [1, np.nan])
 
 
 def test_a_workbook_with_notes_and_an_error_cell(tmp_path):

@@ -1,10 +1,9 @@
-"""Delimited text, and spreadsheets, which are untidy in the same ways."""
+"""Delimited text, however untidy."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
@@ -15,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from neyman.files.header import Lines, find_header
-from neyman.files.sources import Choose, Layout, Raw, pick
+from neyman.files.header import COMMENT, HASH, HEAD, Lines, find_header
+from neyman.files.sources import Choose, Layout, Raw
+from neyman.files.values import COMMA_NUMBER, COMMA_OR_THOUSANDS
 from neyman.numerics import Array
 
 BLOCK = 1 << 22  # characters parsed at a time
-_HEAD = 50  # lines, comments apart, that show a file's layout
-_COMMENT = r"^\s*#(\s|#|$)"  # "#12" may be an ID and "#N/A" a value, so neither starts one
 _NO_DELIMITER = "\x1f"
 
 
@@ -45,38 +43,18 @@ def read_text(path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
         ) from error
 
 
-def read_sheet(path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
-    from python_calamine import CalamineWorkbook
-
-    with CalamineWorkbook.from_path(path) as book:
-        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
-    cells = {name: sheet.to_python(skip_empty_area=False) for name, sheet in sheets.items() if sheet.height}
-    # A sheet of notes is no rival to the sheet that holds the numbers.
-    numeric = [name for name, rows in cells.items() if float in map(type, chain.from_iterable(rows))]
-    rows = cells[pick(layout.key, numeric if numeric and not layout.key else list(cells), "sheet", path)]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [repr(cell).removesuffix(".0") if isinstance(cell, float) else cell for cell in row]
-        if any(cell != "" for cell in row)
-        else []
-        for row in rows
-    )
-    text.seek(0)
-    yield from _read(text, path, replace(layout, delimiter=","), choose)
-
-
 def _read(file: TextIO, path: Path, layout: Layout, choose: Choose) -> Iterator[Raw]:
     head, plain = [], []
     for line in file:
         head.append(line.removeprefix("\ufeff"))
-        if line.strip() and not re.match(_COMMENT, line) and len(head) >= (layout.header or 0):
+        if line.strip() and not re.match(COMMENT, line) and len(head) >= (layout.header or 0):
             plain.append(head[-1])
-        if len(plain) >= _HEAD:
+        if len(plain) >= HEAD:
             break
     if not "".join(head).strip():
         raise ValueError(f"{path} is empty. Check the step that wrote it.")
     delimiter = _delimiter(layout.delimiter, plain or head)
-    comments = {number for number, line in enumerate(head, 1) if re.match(_COMMENT, line)}
+    comments = {number for number, line in enumerate(head, 1) if re.match(COMMENT, line)}
     lines = _records(head, delimiter)
     header, names = find_header(lines, comments, layout, path)
     cells = (
@@ -84,28 +62,35 @@ def _read(file: TextIO, path: Path, layout: Layout, choose: Choose) -> Iterator[
     )
     decimal = layout.decimal or _decimal(cells, delimiter, path)
     chosen = choose(names)
+    commas = chosen if decimal == "," else ()
 
     empty: list[Array] = []  # lines of bare separators: rows if a value follows, and otherwise padding
     first = header + 1
     for text in _blocks("".join(head[header:]), file):
         fields, numbers = _parse(text, first, delimiter, len(names), path)
         first += text.count("\n")
-        filled = [pc.not_equal(pc.ascii_trim_whitespace(field), "") for field in fields]
-        for position in range(1, len(names)):
-            if not names[position] and (row := pc.index(filled[position], True).as_py()) >= 0:
-                raise ValueError(
-                    f"Line {numbers[row]} of {path} has a value in column {position + 1}, which has no name. "
-                    "Name every column, in the file or with names= (--names)."
-                )
-        end = int(np.flatnonzero(reduce(pc.or_, filled)).max(initial=-1)) + 1
-        totals = np.flatnonzero(pc.match_substring_regex(fields[0], r"(?i)^ *(grand )?totals?:? *$"))
-        if totals.tolist() == [end - 1]:
-            raise ValueError(f"Line {numbers[end - 1]} of {path} is a row of totals. Start it with '# '.")
+        end = count_rows(fields, names, numbers, path)
         while end and empty:
             held = empty.pop(0)
             yield Raw(dict.fromkeys(chosen, pa.repeat("", len(held))), held)
-        yield Raw({name: fields[position][:end] for name, position in chosen.items()}, numbers, decimal)
+        yield Raw({name: fields[position][:end] for name, position in chosen.items()}, numbers, commas)
         empty += [numbers[end:]] if end < len(numbers) else []
+
+
+def count_rows(fields: list[pa.Array], names: list[str], numbers: Array, path: Path) -> int:
+    """The rows up to the last that holds a value. A value without a name and a row of totals are refused."""
+    filled = [pc.not_equal(pc.ascii_trim_whitespace(field), "") for field in fields]
+    for position in range(1, len(names)):
+        if not names[position] and (row := pc.index(filled[position], True).as_py()) >= 0:
+            raise ValueError(
+                f"Line {numbers[row]} of {path} has a value in column {position + 1}, which has no name. "
+                "Name every column, in the file or with names= (--names)."
+            )
+    end = int(np.flatnonzero(reduce(pc.or_, filled)).max(initial=-1)) + 1
+    totals = np.flatnonzero(pc.match_substring_regex(fields[0], r"(?i)^ *(grand )?totals?:? *$"))
+    if totals.tolist() == [end - 1]:
+        raise ValueError(f"Line {numbers[end - 1]} of {path} is a row of totals. Start it with '# '.")
+    return end
 
 
 def _delimiter(given: str | None, lines: list[str]) -> str:
@@ -121,7 +106,7 @@ def _delimiter(given: str | None, lines: list[str]) -> str:
 
 def _records(head: list[str], delimiter: str) -> Lines:
     """The cells of each row, by the line on which it starts, and without a leading #."""
-    bare = (re.sub(r"^ *#+ *", "", line) for line in head)
+    bare = (re.sub(HASH, "", line) for line in head)
     reader = csv.reader(
         (" ".join(line.split()) for line in bare) if delimiter == " " else bare, delimiter=delimiter
     )
@@ -134,8 +119,8 @@ def _records(head: list[str], delimiter: str) -> Lines:
 
 
 def _decimal(cells: Iterable[str], delimiter: str, path: Path) -> str:
-    commas = [cell for cell in cells if re.fullmatch(r"[+−-]?\d*,\d+([eE][+-]?\d+)?", cell)]
-    if commas and delimiter != ";" and all(re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+    commas = [cell for cell in cells if re.fullmatch(COMMA_NUMBER, cell)]
+    if commas and delimiter != ";" and all(re.fullmatch(COMMA_OR_THOUSANDS, cell) for cell in commas):
         raise ValueError(
             f"The comma in {commas[0]!r} in {path} may mark decimals or thousands. For decimals, give "
             "decimal=',' (--decimal ,). For thousands, save the file without them."
@@ -161,7 +146,7 @@ def _parse(text: str, first: int, delimiter: str, width: int, path: Path) -> tup
     if delimiter == " ":
         lines = pc.binary_join(pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines)), " ")
     blank = "^ *$" if delimiter == "\t" else r"^\s*$"
-    kept = pc.invert(pc.match_substring_regex(lines, f"{blank}|{_COMMENT}"))
+    kept = pc.invert(pc.match_substring_regex(lines, f"{blank}|{COMMENT}"))
     lines, numbers = lines.filter(kept), first + np.flatnonzero(kept)
     if not len(lines):
         return [lines] * width, numbers

@@ -10,6 +10,10 @@ import pyarrow as pa
 from neyman.files.sources import Layout
 from neyman.files.values import absent_words, are_numerals
 
+HEAD = 50  # lines, comments apart, that show a file's layout
+COMMENT = r"^\s*#(\s|#|$)"  # "#12" may be an ID and "#N/A" a value, so neither starts one
+HASH = r"^ *#+ *"  # what may stand before the first name
+
 Lines = dict[int, list[str]]  # line number -> cells
 
 

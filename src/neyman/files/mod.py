@@ -9,7 +9,7 @@ import pandas as pd
 
 from neyman.data import Sets, find_columns
 from neyman.files.arguments import same_arguments_as
-from neyman.files.binary import slices
+from neyman.files.arrays import slices
 from neyman.files.jets import PARTICLE_COLUMNS, JetFormat, no_particles, no_truth
 from neyman.files.rows import Rows, gather
 

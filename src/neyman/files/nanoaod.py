@@ -10,7 +10,8 @@ import pandas as pd
 
 from neyman.data import Sets, find_columns, offsets_of
 from neyman.files.arguments import same_arguments_as
-from neyman.files.binary import branch, flat_branches, open_root, slices, trees
+from neyman.files.arrays import slices
+from neyman.files.binary import branch, flat_branches, open_root, trees
 from neyman.files.jets import JetFormat, no_particles, no_truth
 from neyman.files.rows import Rows, gather
 from neyman.files.sources import distinct

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from neyman.data import find_columns
-from neyman.files import binary, mod, nanoaod
+from neyman.files import binary, hdf5, mod, nanoaod
 from neyman.files.arguments import explained_by
 from neyman.files.jets import JetFormat
 from neyman.files.rows import Rows
@@ -77,7 +77,7 @@ def _given(**options: Any) -> dict[str, Any]:
 
 def _jet_format(path: Path) -> JetFormat | None:
     with reading(path):
-        if reader_of(path) is binary.read_hdf5 and mod.is_mod(path):
+        if reader_of(path) is hdf5.read_hdf5 and mod.is_mod(path):
             return mod.MOD
         if reader_of(path) is binary.read_root and nanoaod.is_nanoaod(path):
             return nanoaod.NANOAOD

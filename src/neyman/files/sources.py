@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,8 @@ class Raw:
 
     columns: dict[str, pa.Array]
     lines: Any = None  # where each row stands in a text file
-    decimal: str = "."
+    commas: Collection[str] = ()  # the columns whose decimal mark is a comma
+    numeric: Collection[str] = ()  # the columns of text that the file says are numbers
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from neyman.data import find_columns
-from neyman.files import binary, delimited
+from neyman.files import binary, delimited, fits, hdf5, sheets
 from neyman.files.arguments import same_arguments_as
 from neyman.files.sources import Choose, Layout, Paths, Raw, expand, listed, reading
 from neyman.files.values import Converter
@@ -17,9 +17,9 @@ from neyman.files.values import Converter
 Reader = Callable[[Path, Layout, Choose], Iterator[Raw]]
 READERS: dict[str, Reader] = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], binary.read_parquet),
-    **dict.fromkeys([".h5", ".hdf5", ".hdf"], binary.read_hdf5),
-    **dict.fromkeys([".fits", ".fit", ".fts", ".fits.gz"], binary.read_fits),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], delimited.read_sheet),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], hdf5.read_hdf5),
+    **dict.fromkeys([".fits", ".fit", ".fts", ".fits.gz"], fits.read_fits),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], sheets.read_sheet),
     ".npy": binary.read_npy,
     ".npz": binary.read_npz,
     ".root": binary.read_root,

@@ -10,11 +10,14 @@ import pyarrow.compute as pc
 
 from neyman.files.sources import Raw
 
+COMMA_NUMBER = r"[+−-]?\d*,\d+([eE][+-]?\d+)?"
+COMMA_OR_THOUSANDS = r"\D?[1-9]\d{0,2},\d{3}"
 _ABSENT = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null")
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # Anything meant as a number, readable or not: 1,234.5 or (18) or 12 GeV must not pass as a category.
 _NUMERAL = r"(?i)^([(<>~$€+−-]*[.,]?\pN[\pN\pZ.,']*([ed][+−-]?\d+)?([)%-]| \pL+)?|[+-]?inf|true|false)$"
 _RESPELLINGS = {"−": "-", r"(?i)^true$": "1", r"(?i)^false$": "0", r"([\d.])[dD]([+-]?\d+)$": r"\1e\2"}
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
 def are_numerals(cells: pa.Array) -> pa.Array:
@@ -26,17 +29,26 @@ def absent_words(missing: Sequence[str | float]) -> list[str]:
     return [*_ABSENT, *(str(value).strip().lower() for value in missing)]
 
 
+def sentinels(missing: Sequence[str | float]) -> list[float]:
+    """The numbers that stand for no value."""
+    return pd.to_numeric(pd.Series(absent_words(missing), dtype=object), errors="coerce").dropna().tolist()
+
+
+def as_categories(cells: pa.Array, missing: Sequence[str | float]) -> pa.Array:
+    """Text in one spelling, with null where it stands for no value."""
+    return pc.utf8_normalize(_present(cells, missing), "NFC")
+
+
 class Converter:
     """Turns chunks into frames. A column's first values settle whether it holds numbers or text."""
 
     def __init__(self, missing: Sequence[str | float]) -> None:
-        words = absent_words(missing)
-        self._absent = pa.array(words)
-        self._sentinels = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").dropna().tolist()
+        self._missing, self._sentinels = missing, sentinels(missing)
         self._is_numeric: dict[str, bool] = {}
 
     def frame(self, raw: Raw, text: Sequence[str], path: Path, rows_before: int) -> pd.DataFrame:
-        columns = {}
+        columns, exact = {}, {}
+        self._is_numeric = dict.fromkeys(raw.numeric, True) | self._is_numeric
         for name, cells in raw.columns.items():
             if pa.types.is_dictionary(cells.type):
                 cells = cells.dictionary_decode()
@@ -48,8 +60,10 @@ class Converter:
             elif pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
                 self._is_numeric.setdefault(name, True)
                 cells = self._without_sentinels(cells)
+                if cells.null_count and pa.types.is_integer(cells.type) and not _fits_a_float(cells):
+                    exact[name] = cells.to_pandas(types_mapper=_NULLABLE.get)
             else:
-                cells, stray = self._parse(name, cells.cast(pa.string()), raw.decimal)
+                cells, stray = self._parse(name, cells.cast(pa.string()), "," if name in raw.commas else ".")
                 if stray is not None:
                     row = rows_before + stray + 1
                     place = f"Row {row}" if raw.lines is None else f"Line {raw.lines[stray]}"
@@ -59,7 +73,7 @@ class Converter:
                         "mark with decimal= (--decimal), or read the column as text with text= (--text)."
                     )
             columns[name] = cells
-        return pa.table(columns).to_pandas()
+        return pa.table(columns).to_pandas().assign(**exact)
 
     def _parse(self, name: str, cells: pa.Array, decimal: str) -> tuple[pa.Array, int | None]:
         """Numbers or categories; or else the cells, with the position of one that should be a number."""
@@ -69,12 +83,11 @@ class Converter:
                 if pc.any(pc.is_finite(numbers)).as_py():
                     self._is_numeric[name] = True
                     return self._without_sentinels(numbers), None
-        cells = pc.utf8_trim_whitespace(cells)
-        cells = _blank(cells, pc.is_in(pc.utf8_lower(cells), self._absent))
+        cells = _present(cells, self._missing)
         if name not in self._is_numeric and cells.null_count < len(cells):
             self._is_numeric[name] = pc.mean(are_numerals(cells.unique().drop_null())).as_py() >= 0.5
         if not self._is_numeric.get(name, True):
-            return pc.utf8_normalize(cells, "NFC"), None
+            return as_categories(cells, ()), None
         spelled = cells
         if decimal == ",":  # a point then marks thousands or is a slip, so it must not parse
             spelled = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
@@ -91,6 +104,16 @@ class Converter:
             # A Python float is compared in the column's precision: -99.9 in float32 is another number.
             numbers = _blank(numbers, pa.array(numbers.to_numpy(zero_copy_only=False) == float(sentinel)))
         return numbers
+
+
+def _present(cells: pa.Array, missing: Sequence[str | float]) -> pa.Array:
+    cells = pc.utf8_trim_whitespace(cells)
+    return _blank(cells, pc.is_in(pc.utf8_lower(cells), pa.array(absent_words(missing))))
+
+
+def _fits_a_float(integers: pa.Array) -> bool:
+    """pandas holds integers with gaps as floats, which have 53 bits."""
+    return all(abs(end or 0) <= 2**53 for end in pc.min_max(integers).as_py().values())
 
 
 def _blank(cells: pa.Array, where: pa.Array) -> pa.Array:
