@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 from helpers import SHARED, needs_shared
 
+import neyman as ny
 from neyman.cli import main
 
 
@@ -75,6 +77,83 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_result(neyman):
     assert len(set(results)) == 1
 
 
+@pytest.fixture
+def fit_at_once(neyman, monkeypatch):
+    """`neyman fit` reads its file and saves what it remembers, but takes the model that is there already."""
+    monkeypatch.setattr(ny, "fit", lambda *pairs, **settings: ny.load("m"))
+    return lambda arguments: neyman(f"fit {arguments} --parameters z --missing -9999 --id name -o again")
+
+
+FEW = galaxies(12, 4).round(3).drop(columns="row").assign(name=[f"Вега{i}" for i in range(12)])
+AS_TEXT = FEW.to_csv(index=False)
+ROWS = AS_TEXT.partition("\n")[2]
+NEED_OPTIONS = {
+    "--names name,z,g,c": ROWS,
+    "--names name,z,g,c --header 0": ROWS,
+    "--names name,z,g,c --header 2": "Night 3\nname,z,c,g\n" + ROWS,
+    "--names 'name, z, g, c'": "#z,g,c\n" + ROWS,
+    "--header 2": "name,z,c,g\n" + AS_TEXT,
+    "--delimiter :": AS_TEXT.replace(",", ":"),
+    "--decimal ,": FEW.assign(c=-9999, z=1.234, g=1.567).to_csv(index=False, sep="\t", decimal=","),
+    "--encoding cp1251": AS_TEXT.encode("cp1251"),
+    "--key sims": None,
+}
+
+
+@pytest.mark.parametrize("options", NEED_OPTIONS)
+def test_infer_reads_what_fit_read_and_files_laid_out_otherwise(neyman, fit_at_once, options):
+    content, path = NEED_OPTIONS[options], Path("odd.txt")
+    if content is None:
+        with pd.ExcelWriter(path := Path("odd.xlsx")) as book:
+            FEW[::-1].to_excel(book, sheet_name="others", index=False)
+            FEW.to_excel(book, sheet_name="sims", index=False)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    table = FEW.assign(c=-9999, z=1.234, g=1.567) if "decimal" in options else FEW
+    table[["c", "name", "g", "z"]].to_csv("plain.csv", index=False)
+    table.to_excel("plain.xlsx", index=False)
+    fit_at_once(f"{path} {options}")
+    neyman("infer m plain.csv plain.csv plain.csv -o expected.csv")
+    neyman(f"infer again {path} plain.csv plain.xlsx -o found.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv("expected.csv"))
+
+
+def test_check_reads_what_fit_read(neyman, fit_at_once):
+    Path("bare.csv").write_text(Path("more.csv").read_text().partition("\n")[2])
+    fit_at_once("bare.csv --names name,row,z,g,c")
+    assert neyman("check m more.csv") in neyman("check again bare.csv")
+    Path("other.csv").write_text("a,b,d,e,f\nx,1,2,3,4\n")
+    assert "no column 'g'" in neyman("infer again other.csv", status=2)
+    Path("typo.csv").write_text("x,1,2,3,4\nx,1,2,3,4\nx,1,2,oops,4\nx,1,2,5,4\n")
+    assert "Line 3 of typo.csv has 'oops'" in neyman("infer again typo.csv", status=2)
+
+
+def test_ids_and_text_that_look_like_other_things(neyman):
+    FEW.assign(name="12.00.00", flags=3, note="1,5 GeV").to_csv("times.csv", index=False)
+    neyman("infer m times.csv -o out.csv")
+    assert set(pd.read_csv("out.csv").name) == {"12.00.00"}
+    neyman("infer m times.csv --id flags,z -o out.csv")
+    assert pd.read_csv("out.csv").input_z.equals(FEW.z)
+
+
+def test_a_model_that_remembers_no_options(neyman):
+    source = {"files": ["sims.csv"], "ids": ("name", "row"), "weights": None, "missing": ["-9999"]}
+    replace(ny.load("m"), source=source).save("early")
+    assert neyman("infer early observed.csv") == neyman("infer m observed.csv")
+
+
+def test_categories_are_read_as_fit_read_them(neyman):
+    rng = np.random.default_rng(0)
+    z, kind = rng.uniform(0, 2, 1_500), rng.choice(["ge\u0301ante", "7", "star", "NA"], 1_500)
+    pd.DataFrame({"z": z, "g": rng.normal(z + (kind == "7"), 0.1), "kind": kind}).to_csv(
+        "kinds.csv", index=False
+    )
+    neyman("fit kinds.csv --parameters z -o kinds")
+    neyman("infer kinds kinds.csv -o out.csv")
+    expected = ny.load("kinds").estimate(ny.read_table("kinds.csv")).value[:, 0]
+    np.testing.assert_allclose(pd.read_csv("out.csv").z, expected, rtol=1e-5)
+
+
 def test_pieces_limits_and_bad_rows(neyman):
     Path("odd.csv").write_text("name,g,c\n=cmd(),1.0,1.0\nb,,1.0\nc,500,1.0\n")
     neyman("infer m odd.csv --pieces --upper-limit --significance -o out.json")
@@ -98,6 +177,7 @@ def test_a_store_from_simulate_feeds_fit(neyman):
     Path("seen.csv").write_text("n\n10\n")
     neyman("infer counts.neyman seen.csv -o out.csv")
     assert pd.read_csv("out.csv").mu_upper[0] == pytest.approx(13.5, abs=1.2)  # Feldman and Cousins
+    assert "Wrote 5,000 rows" in neyman("infer counts.neyman counts -o out.csv")
 
 
 def test_options_choose_among_the_columns_of_a_store(neyman):
@@ -130,9 +210,13 @@ def test_demo(neyman):
 @needs_shared
 def test_real_files(neyman):
     assert "--names" in neyman(f"fit {SHARED}/SDSS_MGS.train --parameters zs -o sdss", status=2)
-    neyman(f"fit {SHARED}/NanoAODv5_sample.root --parameters gen_jet_pt -o jets")
+    neyman(
+        f"fit {SHARED}/NanoAODv5_sample.root --parameters gen_jet_pt --eta 2.4 --gen-pt 0:inf --id Jet_area -o jets"
+    )
     neyman(f"infer jets {SHARED}/nanoAOD_2015_CMS_Open_Data_ttbar.root -o jets.parquet")
-    assert len(pd.read_parquet("jets.parquet")) == 537
+    central = ny.read_nanoaod(SHARED / "nanoAOD_2015_CMS_Open_Data_ttbar.root", truth=False, eta=2.4).table
+    assert len(pd.read_parquet("jets.parquet")) == len(central) < 537
+    assert "Jet_area" in pd.read_parquet("jets.parquet")
 
 
 @pytest.mark.parametrize(

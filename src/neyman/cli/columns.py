@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from neyman.analysis import Analysis
+from neyman.cli.recall import features_of, present, read_as_fitted
 from neyman.data import SOLE, Observations, Table, find_columns, join, offsets_of
 from neyman.data.inputs import as_observations, match_columns
 from neyman.data.results import flag_text
@@ -42,27 +43,29 @@ def read_simulations(
     ids: list[str],
     weights: str | None,
     reading: dict[str, Any],
+    read: Callable[..., Iterator[Rows]] = read_rows,
 ) -> Simulations:
     if is_store(paths):
-        if weights or reading:
-            raise ValueError(f"--{next(iter(reading), 'weights')} does not apply to a store. Leave it out.")
-        store = open_store(paths[0])
+        store = _open_store(paths[0], **reading, weights=weights)
         theta = pd.DataFrame(store.theta, columns=store.space.names)
         x = _stored_columns(store.x, features) if features else store.x
         return Simulations(theta, x, space=store.space)
     if not parameters:
         raise ValueError("Say which columns hold θ, as in --parameters z.")
     extra = [weights] if weights else []
-    rows = gather(read_rows(paths, parameters=parameters, features=features, ids=ids, extra=extra, **reading))
+    rows = gather(read(paths, parameters=parameters, features=features, ids=ids, extra=extra, **reading))
     found = [name for name in rows.features if features is None and _identifies_rows(name, rows.table[name])]
     if found:
-        _note(f"Not learning from {', '.join(found)}: it identifies rows. --features overrides this.")
+        note = f"Not learning from {', '.join(found)}: it identifies rows. --features overrides this."
+        print(note, file=sys.stderr)
         rows, ids = replace(rows, features=[name for name in rows.features if name not in found]), ids + found
     return Simulations(rows.theta, rows.x, rows.table[weights] if weights else None, tuple(ids))
 
 
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)
+def _open_store(path: str, **options: Any) -> Any:
+    if given := [name for name, value in options.items() if value not in (None, [])]:
+        raise ValueError(f"--{given[0]} does not apply to a store. Leave it out.")
+    return open_store(path)
 
 
 def _stored_columns(x: Observations, names: list[str]) -> Table:
@@ -83,30 +86,25 @@ def _identifies_rows(name: str, column: pd.Series) -> bool:
     )
 
 
-def features_and_options(
-    analysis: Analysis, reading: dict[str, Any]
-) -> tuple[list[str] | None, dict[str, Any]]:
-    """The columns that the analysis needs, and how to read them as its simulations were read."""
-    parts = analysis.belt.schema.parts
-    table = parts.get(SOLE) or parts.get("jet")
-    inherited = {"missing": analysis.source.get("missing"), "particles": "particles" in parts}
-    text = [*reading.get("text", ()), *(table.labels if table else ())]
-    return list(table.names) if table and table.names else None, {**inherited, **reading, "text": text}
-
-
-def observed_rows(
+def observations(
     analysis: Analysis, paths: list[str], ids: list[str], reading: dict[str, Any]
-) -> Iterator[Rows]:
-    features, options = features_and_options(analysis, reading)
-    if not ids and (remembered := analysis.source.get("ids")):
-        present = {name.casefold() for name in next(read_rows(paths, **options)).table.columns}
-        ids = [name for name in remembered if name.casefold() in present]
-    return read_rows(paths, features=features, ids=ids, **options)
+) -> Iterator[tuple[pd.DataFrame, Any]]:
+    """Chunks of (the ID columns, x)."""
+    if is_store(paths):
+        for blocks in _open_store(paths[0], id=ids, **reading).x.chunks():
+            x = Observations.of(blocks)
+            yield pd.DataFrame(index=range(len(x))), x
+        return
+    ids = ids or present(analysis, paths, "ids", reading)
+    for rows in read_as_fitted(analysis, paths, features=features_of(analysis), ids=ids, **reading):
+        yield rows.table[rows.ids].reset_index(drop=True), rows.x
 
 
-def inferred(analysis: Analysis, level: float, pieces: bool, extras: list[str], rows: Rows) -> pd.DataFrame:
+def inferred(
+    analysis: Analysis, level: float, pieces: bool, extras: list[str], chunk: tuple[pd.DataFrame, Any]
+) -> pd.DataFrame:
     """One row for each observation, in order. `extras` names further methods of the analysis."""
-    x = as_observations(rows.x)
+    carried, x = chunk[0], as_observations(chunk[1])
     estimate, regions = analysis.estimate(x), analysis.region(x, level)
     columns: dict[str, Any] = {}
     for j, name in enumerate(regions.space.names):
@@ -123,9 +121,7 @@ def inferred(analysis: Analysis, level: float, pieces: bool, extras: list[str], 
         flag = "is_bound" if method == "significance" else "beyond_space"
         flags[flag] = flags.get(flag, False) | getattr(result, flag)
     columns |= {"pieces": regions.pieces, "flags": flag_text(**flags)}
-    carried = rows.table[rows.ids].reset_index(drop=True)
-    if clash := set(carried.columns) & set(columns):
-        raise ValueError(f"The ID column {clash.pop()!r} has the name of an output column. Rename it.")
+    carried = carried.rename(columns={name: f"input_{name}" for name in columns})
     return pd.concat([carried, pd.DataFrame(columns)], axis=1)
 
 

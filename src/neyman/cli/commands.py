@@ -68,6 +68,7 @@ def fit(
 ) -> None:
     """Train, calibrate and check on simulated pairs, and save the result."""
     from neyman.cli.columns import read_simulations, space_of
+    from neyman.cli.recall import remembered
 
     _check_outputs([output, report], sims)
     columns = list(dict.fromkeys(split(features) + split(given))) if features else None
@@ -85,9 +86,9 @@ def fit(
     )
     source = {
         "files": [Path(path).name for path in sims],
-        "ids": read.ids,
+        "ids": list(read.ids),
         "weights": weights,
-        "missing": reading.get("missing"),
+        **remembered(sims, reading),
     }
     analysis = replace(analysis, source=source)
     analysis.save(output)
@@ -100,7 +101,7 @@ def fit(
 @o.reads_files
 def infer(
     model: o.ModelFile,
-    observed: Annotated[list[str], Argument(help="Files or patterns of observations.")],
+    observed: Annotated[list[str], Argument(help="Files or patterns of observations, or a store.")],
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv, .parquet or .json file. By default, the screen.")
     ] = None,
@@ -118,7 +119,7 @@ def infer(
     reading: dict[str, Any],
 ) -> None:
     """Write an estimate and a confidence interval for each observation, in order."""
-    from neyman.cli.columns import inferred, observed_rows
+    from neyman.cli.columns import inferred, observations
     from neyman.files.output import write_table
     from neyman.numerics.progress import progress
     from neyman.simulation import map_ordered
@@ -127,7 +128,7 @@ def infer(
     analysis = _load_analysis(model)
     wanted = {"upper_limit": upper_limit, "lower_limit": lower_limit, "significance": significance}
     work = partial(inferred, analysis, level, pieces, [name for name, chosen in wanted.items() if chosen])
-    frames = map_ordered(work, observed_rows(analysis, observed, split(ids), reading), scheduler or workers)
+    frames = map_ordered(work, observations(analysis, observed, split(ids), reading), scheduler or workers)
     if output is None:
         for position, frame in enumerate(frames):
             print(frame.to_string(index=False, header=position == 0))
@@ -151,16 +152,18 @@ def check(
     reading: dict[str, Any],
 ) -> None:
     """Check the coverage on simulated pairs. Exits with 1 on under-coverage."""
-    from neyman.cli.columns import features_and_options, is_store, read_simulations
+    from neyman.cli.columns import is_store, read_simulations
+    from neyman.cli.recall import features_of, read_as_fitted
 
     _check_outputs([report], [*(sims or ()), str(model)])
     analysis = _load_analysis(model)
     if sims:
-        features, options = None, reading
+        features, names = None, list(analysis.space.names)
         if not is_store(sims):
-            features, options = features_and_options(analysis, reading)
-            weights = weights or analysis.source.get("weights")
-        read = read_simulations(sims, list(analysis.space.names), features, [], weights, options)
+            features, weights = features_of(analysis), weights or analysis.source.get("weights")
+        read = read_simulations(
+            sims, names, features, [], weights, reading, partial(read_as_fitted, analysis)
+        )
         before = analysis.dropped.total
         analysis = analysis.checked_on(read.theta, read.x, weights=read.weights)
         if lost := analysis.dropped.total - before:

@@ -82,13 +82,24 @@ _READING: dict[str, tuple[type, Callable[[Any], Any], str]] = {
 }
 
 
+def parse_reading(typed: dict[str, Any]) -> dict[str, Any]:
+    return {name: _READING[name][1](text) for name, text in typed.items() if text is not None}
+
+
+def as_typed(value: Any) -> str:
+    """The text that `parse_reading` turns into `value`."""
+    if isinstance(value, tuple):
+        return ":".join(map(str, value))
+    return ",".join(value) if isinstance(value, list) else str(value)
+
+
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options for reading files, which reach it as one dict, `reading`."""
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        chosen = {name: arguments.pop(name) for name in _READING}
-        command(**arguments, reading={n: _READING[n][1](v) for n, v in chosen.items() if v is not None})
+        reading = parse_reading({name: arguments.pop(name) for name in _READING})
+        command(**arguments, reading=reading)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
     shared = [

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,19 @@ def read_table(*args: Any, **options: Any) -> pd.DataFrame:
     The suffix gives the format: Parquet, HDF5, ROOT, FITS, NumPy, a spreadsheet, or else delimited text.
     """
     return concatenate(list(read_chunks(*args, **options)))
+
+
+def stored_names(path: Path, layout: Layout) -> list[str]:
+    """The names that a file gives its own columns, whatever its rows hold. Empty if it gives none."""
+    found: list[str] = []
+
+    def take_first(names: Sequence[str]) -> dict[str, int]:
+        found.extend(names)
+        return {"first": 0}
+
+    with suppress(ValueError), reading(path):
+        next(reader_of(path)(path, layout, take_first))
+    return found
 
 
 def reader_of(path: Path) -> Reader:
