@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shlex
@@ -200,6 +201,24 @@ def test_the_manuals_commands_run(neyman):
     for line in re.findall(r"^neyman (.*)", page, re.M):
         neyman(line)
     assert "<html" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize(("encoding", "sign"), [("cp1252", "±"), ("ascii", "+/-")])
+def test_a_pipe_that_lacks_characters(neyman, monkeypatch, encoding, sign):
+    def printed(line):
+        pipe = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", pipe)
+            neyman(line)
+        return pipe.buffer.getvalue().decode(encoding)
+
+    for command in ("", "demo", "infer", "check", "information", "simulate", "jets", "muons"):
+        assert "Usage" in printed(f"{command} --help")
+    assert "|eta|" in printed("fit --help")
+    FEW.assign(name="Δя").to_csv("greek.csv", index=False)
+    assert r"Delta\u044f" in printed("infer m greek.csv")
+    monkeypatch.setattr(ny, "mutual_information", lambda *pairs, **settings: "1 ± 2")
+    assert printed("information more.csv --parameters z").strip() == f"1 {sign} 2"
 
 
 def test_demo(neyman):

@@ -6,9 +6,11 @@ Each command imports what it needs when it runs, so that `--help` does not wait 
 import sys
 
 from neyman.cli.commands import app
+from neyman.cli.spelling import spell_what_cannot_be_printed
 
 
 def main() -> None:
+    spell_what_cannot_be_printed()
     try:
         app(prog_name="neyman")
     except (ValueError, OSError, MemoryError) as error:
