@@ -229,9 +229,8 @@ def test_demo(neyman):
 @needs_shared
 def test_real_files(neyman):
     assert "--names" in neyman(f"fit {SHARED}/SDSS_MGS.train --parameters zs -o sdss", status=2)
-    neyman(
-        f"fit {SHARED}/NanoAODv5_sample.root --parameters gen_jet_pt --eta 2.4 --gen-pt 0:inf --id Jet_area -o jets"
-    )
+    options = "--eta 2.4 --gen-pt 0:inf --id Jet_area"
+    neyman(f"fit {SHARED}/NanoAODv5_sample.root --parameters gen_jet_pt {options} -o jets")
     neyman(f"infer jets {SHARED}/nanoAOD_2015_CMS_Open_Data_ttbar.root -o jets.parquet")
     central = ny.read_nanoaod(SHARED / "nanoAOD_2015_CMS_Open_Data_ttbar.root", truth=False, eta=2.4).table
     assert len(pd.read_parquet("jets.parquet")) == len(central) < 537

@@ -1,5 +1,6 @@
 """Stored cells become numbers or text, in the same way for every format."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -36,7 +37,12 @@ def sentinels(missing: Sequence[str | float]) -> list[float]:
 
 def as_categories(cells: pa.Array, missing: Sequence[str | float]) -> pa.Array:
     """Text in one spelling, with null where it stands for no value."""
-    return pc.utf8_normalize(_present(cells, missing), "NFC")
+    cells = _present(cells, missing)
+    if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        return cells
+    coded = cells.dictionary_encode()  # Arrow's own NFC leaves accents apart before version 26
+    texts = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
+    return pa.array(texts).take(coded.indices)
 
 
 class Converter:
