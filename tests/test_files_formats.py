@@ -25,7 +25,8 @@ def small_chunks(monkeypatch, tmp_path):
 
 
 def assert_reads(path, expected, **options):
-    np.testing.assert_equal(read_table(path, **options).to_dict("list"), expected)
+    table = read_table(path, **options)
+    np.testing.assert_equal(table.where(table.notna(), nan).to_dict("list"), expected)
 
 
 def write_fits(kind, form, width, data, **cards):

@@ -24,10 +24,10 @@ def small_chunks(monkeypatch, request):
         monkeypatch.setattr(nanoaod, "EVENTS", 2)
 
 
-def write_mod(path, without=()):
+def write_mod(path, without=(), **numbers):
     """Jets 0 and 5 pass. The others fail on matching, generator pT, η and quality, in that order."""
     tables = {
-        "jets_i": {"quality": [2, 3, 3, 3, 1, 3], "evn": 2**62 + np.arange(6)},
+        "jets_i": {"quality": [2, 3, 3, 3, 1, 3], "evn": 2**62 + np.arange(6), **numbers},
         "jets_f": {
             "jec": [1.1] * 6,
             "jet_pt": [600.0, 601, 602, 603, 604, 605],
@@ -113,6 +113,19 @@ def test_mod_cuts_are_adjustable(tmp_path, options, kept):
 def test_help_shows_and_explains_the_cuts(read):
     assert {"gen_pt", "eta", "quality"} < inspect.signature(read).parameters.keys()
     assert "eta: keep jets with a smaller" in read.__doc__
+
+
+def test_jets_are_grouped_by_event(tmp_path):
+    def numbered(rows):
+        return rows.groups.factorize()[0].tolist()
+
+    same = {"evn": [7] * 6, "rn": [1, 1, 2, 2, 2, 1], "lbn": [1, 1, 1, 2, 1, 1]}
+    paths = [write_mod(tmp_path / name, **same) for name in ("a.h5", "b.h5")]
+    assert numbered(read_mod(paths, truth=False, eta=3)) == [0, 0, 1, 2, 0, 3, 3, 4, 5, 3]
+    assert numbered(read_mod(paths, truth=False, groups=["rn"])) == [0, 0, 1, 0] * 2
+    paths = [write_nanoaod(tmp_path / name) for name in ("a.root", "b.root")]
+    assert numbered(gather(read_rows(paths))) == [0, 0, 0, 1, 1, 2, 2, 2, 3, 3]
+    assert numbered(gather(read_rows(paths, groups=["file"]))) == [0] * 5 + [1] * 5
 
 
 def test_nanoaod_matching_and_candidates(tmp_path):

@@ -276,6 +276,20 @@ def test_rows_have_roles(saved):
         gather(read_rows(saved(CLEAN), eta=2.4))
 
 
+def test_groups_are_read_exactly_and_are_no_features(saved):
+    big = 2**63 - 1
+    path = saved(f"field,star,z,u\n1,{big},1,2\n1,{big - 1},3,4\n01,{big},5,6\n1,{big},7,8\n")
+    rows = gather(read_rows(path, parameters=["z"], ids=["Star"], groups=["field", "star"]))
+    assert (rows.features, rows.ids, rows.groups.name) == (["u"], ["Star"], "field, Star")
+    assert rows.groups.factorize()[0].tolist() == [0, 1, 2, 0]
+    assert gather(read_rows(path, groups="field")).groups.tolist() == ["1", "1", "01", "1"]
+    assert gather(read_rows(path)).groups is None
+    with pytest.raises(ValueError, match="one role"):
+        gather(read_rows(path, features=["field"], groups=["field"]))
+    with pytest.raises(ValueError, match="1 rows have nothing in star"):
+        _ = gather(read_rows(saved("star,u\na,1\n,2\n"), groups=["star"])).groups
+
+
 def test_reading_imports_nothing_heavy():
     code = "import sys, neyman.files.reader, neyman.files.output; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

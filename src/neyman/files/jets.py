@@ -14,6 +14,8 @@ from neyman.files.sources import Paths, distinct, expand, listed, reading
 from neyman.numerics import Array
 
 PARTICLE_COLUMNS = ("pt", "y", "phi", "pid")
+# These tell apart the events of one file. Each simulated sample starts them again, so the file counts too.
+EVENT = ("run", "luminosityBlock", "event")
 _TRUTH = r"(?i)^(gen|hard_|lhe|pileup_|weight$)|flavour|genjet|n[bc]hadrons"
 
 # (file, columns, whether particles are wanted) -> chunks of (jets, their particles in detector coordinates)
@@ -45,6 +47,7 @@ class JetFormat:
         features: Sequence[str] | None = None,
         ids: Sequence[str] = (),
         extra: Sequence[str] = (),
+        groups: Sequence[str] = (),
     ) -> Iterator[Rows]:
         """The jets that pass the cuts, a chunk at a time. An option left at None is the format's own.
 
@@ -60,6 +63,7 @@ class JetFormat:
             features: the measured columns; by default the uncorrected jet_pt (GeV), jet_eta and jet_phi.
             ids: columns that identify a jet, beside the file, the event and its index.
             extra: other columns for the table, beside corrected_pt, the file's own calibration.
+            groups: columns on which related jets agree; by default the file, run, luminosityBlock and event.
         """
         if gen_pt is not None and not truth:
             raise ValueError(
@@ -75,10 +79,13 @@ class JetFormat:
             raise ValueError(
                 f"{known[0]!r} is generator truth, which collisions lack. It cannot be a feature."
             )
-        parameters, ids = listed(parameters) if truth else [], distinct(self.ids, ids)
-        if both := {name.casefold() for name in parameters} & {name.casefold() for name in features}:
-            raise ValueError(f"{min(both)!r} is both a parameter and a feature. Give each column one role.")
-        columns = distinct(ids, parameters, features, "corrected_pt", extra)
+        parameters, ids = listed(parameters) if truth else [], distinct("file", self.ids, ids)
+        for role, names in {"parameter": parameters, "group": listed(groups)}.items():
+            if both := {name.casefold() for name in names} & {name.casefold() for name in features}:
+                raise ValueError(f"{min(both)!r} is both a {role} and a feature. Give each column one role.")
+        groups = listed(groups) or ["file", *EVENT]
+        columns = distinct(ids, parameters, features, "corrected_pt", extra, groups)
+        columns = [name for name in columns if name != "file"]  # which is added below
         needed = distinct(columns, "jet_eta", "jet_phi", ["gen_jet_pt"] * truth, ["quality"] * (quality > 0))
         seen = kept = 0
         for path in expand(paths):
@@ -97,7 +104,7 @@ class JetFormat:
                         candidates = _centred(candidates[rows], jets["jet_phi"].to_numpy(), max_particles)
                     table = jets[columns].reset_index(drop=True)
                     table.insert(0, "file", str(path))
-                    yield Rows(table, parameters, features, ["file", *ids], candidates, are_jets=True)
+                    yield Rows(table, parameters, features, ids, candidates, are_jets=True, grouped_by=groups)
         if not kept:
             matched = f", matched with gen_pt in {low:g}-{high:g} GeV" if truth else ""
             cuts = f"|eta| < {eta:g}, quality ≥ {quality}{matched}"

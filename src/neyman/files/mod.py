@@ -42,6 +42,8 @@ def _read(path: Path, columns: list[str], particles: bool) -> Iterator[tuple[pd.
         for rows in slices(len(tables[1]), JETS):
             jets = pd.concat([pd.DataFrame(table[rows], columns=_names(table)) for table in tables], axis=1)
             jets = jets.assign(
+                run=jets.get("rn", 1),  # files from fast simulation number only their events
+                luminosityBlock=jets.get("lbn", 1),
                 event=jets["evn"],
                 jet=np.arange(rows.start, rows.stop),
                 corrected_pt=jets["jet_pt"] * jets["jec"],

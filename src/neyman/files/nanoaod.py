@@ -12,13 +12,12 @@ from neyman.data import Sets, find_columns, offsets_of
 from neyman.files.arguments import same_arguments_as
 from neyman.files.arrays import slices
 from neyman.files.binary import branch, flat_branches, open_root, trees
-from neyman.files.jets import JetFormat, no_particles, no_truth
+from neyman.files.jets import EVENT, JetFormat, no_particles, no_truth
 from neyman.files.rows import Rows, gather
 from neyman.files.sources import distinct
 from neyman.numerics import Array
 
 EVENTS = 1 << 12  # read at a time
-_EVENT = ("run", "luminosityBlock", "event")
 _RENAMED = {"jet_eta": "Jet_eta", "jet_phi": "Jet_phi", "corrected_pt": "Jet_pt", "quality": "Jet_jetId"}
 _UNCORRECTED = {"jet_pt": "Jet_pt", "jet_m": "Jet_mass"}
 _MATCHED = {"gen_jet_pt": "GenJet_pt", "gen_jet_m": "GenJet_mass", "gen_jet_eta": "GenJet_eta"}
@@ -42,7 +41,7 @@ def _read(path: Path, columns: list[str], particles: bool) -> Iterator[tuple[pd.
         if particles and "JetPFCands_jetIdx" not in stored:
             raise no_particles(path, "JetPFCands_jetIdx, which PFNano adds")
         per_jet = [name for name in stored if name.startswith("Jet_")]
-        known = distinct("jet", _UNCORRECTED, _MATCHED, _RENAMED, _EVENT, per_jet, flat_branches(tree))
+        known = distinct("jet", _UNCORRECTED, _MATCHED, _RENAMED, EVENT, per_jet, flat_branches(tree))
         found = [known[position] for position in find_columns(columns, known, str(path))]
 
         def read(rows: slice, name: str) -> Any:
@@ -94,7 +93,7 @@ def _flat(lists: Any) -> Array:
     return ak.to_numpy(ak.flatten(lists))
 
 
-NANOAOD = JetFormat(_read, ids=(*_EVENT, "jet"))
+NANOAOD = JetFormat(_read, ids=(*EVENT, "jet"))
 
 
 @same_arguments_as(NANOAOD.chunks)

@@ -9,7 +9,7 @@ from neyman.files import binary, hdf5, mod, nanoaod
 from neyman.files.arguments import explained_by
 from neyman.files.jets import JetFormat
 from neyman.files.rows import Rows
-from neyman.files.sources import Paths, expand, listed, reading
+from neyman.files.sources import Paths, distinct, expand, listed, reading
 from neyman.files.tables import read_chunks, reader_of
 
 
@@ -21,6 +21,7 @@ def read_rows(
     features: Sequence[str] | None = None,
     ids: Sequence[str] = (),
     extra: Sequence[str] = (),
+    groups: Sequence[str] = (),
     text: Sequence[str] = (),
     missing: Sequence[str | float] = (),
     names: Sequence[str] | None = None,
@@ -45,6 +46,8 @@ def read_rows(
         features: the columns of x; by default all the others of a table, or a jet's pT, η and φ.
         ids: columns that are kept exactly, and not learned from.
         extra: columns that are read, and not learned from, such as weights.
+        groups: columns on which related rows agree, which give `Rows.groups`. They are kept exactly, are not
+            learned from, and may be IDs too. By default a table has no groups, and jets go by their event.
     """
     files = expand(paths)
     parameters, ids, extra = listed(parameters), listed(ids), listed(extra)
@@ -56,19 +59,24 @@ def read_rows(
         kind = "jets" if form else "a table, not MOD or NanoAOD jets"
         raise ValueError(f"The option {misplaced[0]} does not apply: {files[0]} holds {kind}. Leave it out.")
     if form:
-        cuts |= {"truth": bool(parameters), "particles": bool(particles)}
+        cuts |= {"truth": bool(parameters), "particles": bool(particles), "groups": groups}
         yield from form.chunks(files, parameters=parameters, features=features, ids=ids, extra=extra, **cuts)
         return
-    named = [*ids, *parameters, *extra, *listed(features)]
+    as_id = {name.casefold(): name for name in ids}
+    groups = distinct([as_id.get(name.casefold(), name) for name in listed(groups)])
+    exact = [*ids, *(name for name in groups if name not in ids)]
+    named = [*exact, *parameters, *extra, *listed(features)]
     wanted = None if features is None else named
-    for table in read_chunks(files, columns=wanted, text=[*ids, *listed(text)], **layout):
+    for table in read_chunks(files, columns=wanted, text=[*exact, *listed(text)], **layout):
         stored = list(table.columns)
         positions = find_columns(named, stored, str(files[0]))
         if len(set(positions)) < len(named):
             raise ValueError(f"A column is named twice in {', '.join(named)}. Give each column one role.")
         others = [name for position, name in enumerate(stored) if position not in positions]
         table = table.rename(columns={stored[i]: name for i, name in zip(positions, named, strict=True)})
-        yield Rows(table, parameters, others if features is None else listed(features), ids)
+        yield Rows(
+            table, parameters, others if features is None else listed(features), ids, grouped_by=groups
+        )
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Rows of a file, with each column's role."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ class Rows:
         ids: the names of the columns that identify a row.
         particles: each jet's candidates, as n `Sets` of (pt, y, phi, pid), or None.
         are_jets: whether the rows come from MOD or NanoAOD files.
+        grouped_by: the names of the columns on which related rows agree.
     """
 
     table: pd.DataFrame
@@ -29,6 +30,7 @@ class Rows:
     ids: list[str]
     particles: Sets | None = None
     are_jets: bool = False
+    grouped_by: Sequence[str] = ()
 
     @property
     def theta(self) -> pd.DataFrame | None:
@@ -42,6 +44,24 @@ class Rows:
             return self.table[self.features]
         jet = {"jet": self.table[self.features]} if self.features else {}
         return jet if self.particles is None else {**jet, "particles": self.particles}
+
+    @property
+    def groups(self) -> pd.Series | None:
+        """(n,) labels that related rows share, such as the jets of one event; None if no columns give them.
+
+        The series is named after its columns. A group has the same label in every chunk.
+        """
+        if not self.grouped_by:
+            return None
+        columns = self.table[list(self.grouped_by)]
+        if unlabelled := int(columns.isna().all(axis=1).sum()):
+            raise ValueError(
+                f"{unlabelled:,} rows have nothing in {', '.join(columns)}, so their group is unknown. "
+                "Give each a label: a row that is related to no other gets one of its own."
+            )
+        if columns.shape[1] == 1:
+            return columns.iloc[:, 0]
+        return pd.util.hash_pandas_object(columns, index=False).rename(", ".join(columns))
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.theta, self.x))
