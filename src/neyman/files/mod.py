@@ -9,7 +9,7 @@ import pandas as pd
 
 from neyman.data import Sets, find_columns
 from neyman.files.arguments import same_arguments_as
-from neyman.files.binary import slices
+from neyman.files.arrays import slices
 from neyman.files.jets import PARTICLE_COLUMNS, JetFormat, no_particles, no_truth
 from neyman.files.rows import Rows, gather
 
@@ -42,6 +42,8 @@ def _read(path: Path, columns: list[str], particles: bool) -> Iterator[tuple[pd.
         for rows in slices(len(tables[1]), JETS):
             jets = pd.concat([pd.DataFrame(table[rows], columns=_names(table)) for table in tables], axis=1)
             jets = jets.assign(
+                run=jets.get("rn", 1),  # files from fast simulation number only their events
+                luminosityBlock=jets.get("lbn", 1),
                 event=jets["evn"],
                 jet=np.arange(rows.start, rows.stop),
                 corrected_pt=jets["jet_pt"] * jets["jec"],

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from neyman.data import find_columns
-from neyman.files import binary, delimited
+from neyman.files import binary, delimited, fits, hdf5, sheets
 from neyman.files.arguments import same_arguments_as
 from neyman.files.sources import Choose, Layout, Paths, Raw, expand, listed, reading
 from neyman.files.values import Converter
@@ -17,9 +18,9 @@ from neyman.files.values import Converter
 Reader = Callable[[Path, Layout, Choose], Iterator[Raw]]
 READERS: dict[str, Reader] = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], binary.read_parquet),
-    **dict.fromkeys([".h5", ".hdf5", ".hdf"], binary.read_hdf5),
-    **dict.fromkeys([".fits", ".fit", ".fts", ".fits.gz"], binary.read_fits),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], delimited.read_sheet),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], hdf5.read_hdf5),
+    **dict.fromkeys([".fits", ".fit", ".fts", ".fits.gz"], fits.read_fits),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], sheets.read_sheet),
     ".npy": binary.read_npy,
     ".npz": binary.read_npz,
     ".root": binary.read_root,
@@ -82,6 +83,19 @@ def read_table(*args: Any, **options: Any) -> pd.DataFrame:
     The suffix gives the format: Parquet, HDF5, ROOT, FITS, NumPy, a spreadsheet, or else delimited text.
     """
     return concatenate(list(read_chunks(*args, **options)))
+
+
+def stored_names(path: Path, layout: Layout) -> list[str]:
+    """The names that a file gives its own columns, whatever its rows hold. Empty if it gives none."""
+    found: list[str] = []
+
+    def take_first(names: Sequence[str]) -> dict[str, int]:
+        found.extend(names)
+        return {"first": 0}
+
+    with suppress(ValueError), reading(path):
+        next(reader_of(path)(path, layout, take_first))
+    return found
 
 
 def reader_of(path: Path) -> Reader:
