@@ -10,12 +10,12 @@ import neyman as ny
 from neyman.nets.training import Diverged
 
 
-def main(scale: float = 1.0, folder: str | Path = ".") -> None:
+def main(scale: float = 1.0, folder: str | Path = ".") -> dict:
     problem, n = ny.problems.voltmeter(), int(20_000 * scale)
     pairs, held_out = problem.sample(n), problem.sample(n, seed=1)
-    figure = Figure((10, 3.4), layout="constrained")
+    figure, information = Figure((10, 3.4), layout="constrained"), {}
     for loss, ax in zip(("dv", "nwj", "nwj-regularised"), figure.subplots(1, 3, sharey=True), strict=True):
-        found = np.zeros(max(1, int(10 * scale)))
+        found = information[loss] = np.zeros(max(1, int(10 * scale)))
         for seed in range(len(found)):
             model = ny.GaussianAnsatz(loss=loss, architecture="talk", max_steps=n // 10, seed=seed)
             with suppress(Diverged):
@@ -24,6 +24,7 @@ def main(scale: float = 1.0, folder: str | Path = ".") -> None:
         ax.set(title=loss, xlabel="Step", ylabel="Held-out bound [nats]", ylim=(0, 1.2))
         print(f"{loss:16}{found.min():.3f} to {found.max():.3f} nats; {(found == 0).sum()} diverged")
     figure.savefig(Path(folder, "ansatz_convergence.png"), dpi=80)
+    return information
 
 
 if __name__ == "__main__":

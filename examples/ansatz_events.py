@@ -11,7 +11,7 @@ from neyman.problems import voltmeter
 TRUTH, SIZES = 1.5, np.array([1, 3, 10, 30, 100, 300])
 
 
-def main(scale=1.0, folder="."):
+def main(scale: float = 1.0, folder: str | Path = ".") -> dict:
     problem = voltmeter()
     single = ny.fit(simulator=problem, space=problem.space, n=int(60_000 * scale))
     pooled = single.for_events(problem, (1, 300), n=int(40_000 * scale))
@@ -32,6 +32,7 @@ def main(scale=1.0, folder="."):
     ax.set(xscale="log", xlabel="Events", ylabel="Voltage")
     ax.legend()
     figure.savefig(Path(folder, "ansatz_events.png"), dpi=80)
+    return {"runs": runs, "estimate": estimate, "regions": regions}
 
 
 if __name__ == "__main__":

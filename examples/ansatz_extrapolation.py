@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 import neyman as ny
 
 
-def main(scale: float = 1.0, folder: str | Path = ".") -> None:
+def main(scale: float = 1.0, folder: str | Path = ".") -> dict:
     pairs = ny.problems.voltmeter().sample(int(100_000 * scale))
     x = np.linspace(-10, 10, 81)
-    estimate = ny.SeedEnsemble(ny.GaussianAnsatz(), max(2, int(5 * scale))).fit(*pairs).estimate(x)
+    estimate = ny.SeedEnsemble(ny.GaussianAnsatz(), 5).fit(*pairs).estimate(x)
     print(estimate.to_frame().set_axis(x).loc[[0, 5, 6, 7, 8, 10]].round(3))
 
     figure = Figure((9, 3.6), layout="constrained")
@@ -26,6 +26,7 @@ def main(scale: float = 1.0, folder: str | Path = ".") -> None:
         ax.set(xlabel="Reading x [V]", ylabel=name)
     left.legend(fontsize="small")
     figure.savefig(Path(folder, "ansatz_extrapolation.png"), dpi=80)
+    return {"x": x, "estimate": estimate}
 
 
 if __name__ == "__main__":

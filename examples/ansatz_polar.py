@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import neyman as ny
 
 
-def main(scale: float = 1.0, folder: str | Path = ".") -> None:
+def main(scale: float = 1.0, folder: str | Path = ".") -> dict:
     model = ny.GaussianAnsatz(periodic=[1]).fit(*ny.problems.polar().sample(int(200_000 * scale)))
     r, phi = (a.ravel() for a in np.meshgrid(np.linspace(1, 3.5, 6), np.linspace(-np.pi, np.pi, 13)))
     estimate = model.estimate(np.column_stack([r, phi]))
@@ -30,6 +30,7 @@ def main(scale: float = 1.0, folder: str | Path = ".") -> None:
     replace(estimate, value=r[:, None] * radial, covariance=covariance).plot(ax, rows=shown, label="Exact")
     ax.set(aspect="equal", xlabel="a", ylabel="b")
     figure.savefig(Path(folder, "ansatz_polar.png"), dpi=72)
+    return {"r": r, "phi": phi, "estimate": estimate, "misfit": misfit}
 
 
 if __name__ == "__main__":

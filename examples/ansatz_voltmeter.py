@@ -8,14 +8,15 @@ from matplotlib.figure import Figure
 import neyman as ny
 
 
-def main(scale: float = 1.0, folder: str | Path = ".") -> None:
+def main(scale: float = 1.0, folder: str | Path = ".") -> dict:
     problem, n = ny.problems.voltmeter(), int(100_000 * scale)
     model = ny.GaussianAnsatz().fit(*problem.sample(n))
     line = np.linspace(-5, 5, 101)
     estimate, (x, theta) = model.estimate(line), np.meshgrid(line, line)
     value, error = estimate.value[:, 0], estimate.error[:, 0]
-    print(model.information(*problem.sample(n, seed=1)), "(exact: 1.064)")
-    print(f"Estimate - x: rms {np.sqrt(np.mean((value - line) ** 2)):.3f} V")
+    information, rms = model.information(*problem.sample(n, seed=1)), np.sqrt(np.mean((value - line) ** 2))
+    print(information, "(exact: 1.064)")
+    print(f"Estimate - x: rms {rms:.3f} V")
     print(f"Error: {error.min():.3f} to {error.max():.3f} V (exact: 1)")
 
     figure = Figure((9, 3.6), layout="constrained")
@@ -26,6 +27,7 @@ def main(scale: float = 1.0, folder: str | Path = ".") -> None:
     left.set(xlabel="Reading x [V]", ylabel="Voltage θ [V]", ylim=(-5, 5))
     ny.likelihood_scan(model, [1.0]).plot(right).set_title("Scan of x = 1 V")
     figure.savefig(Path(folder, "ansatz_voltmeter.png"), dpi=80)
+    return {"information": information, "rms": rms, "error": error}
 
 
 if __name__ == "__main__":

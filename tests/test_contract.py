@@ -5,7 +5,6 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import allowance
 from scipy import stats
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
@@ -18,6 +17,7 @@ from neyman import problems
 from neyman.problems import brute_force
 
 PROBLEM = problems.gaussian()
+PAIRS, TOYS = 2**14, 1_000
 
 
 def sampler(x, samples, rng):
@@ -46,11 +46,23 @@ def fitted(name):
     return MODELS[name]().fit(*under_the_prior(10_000))
 
 
-def assert_covers(statistic, pairs=10_000):
-    belt = ny.calibrate(statistic, *PROBLEM.sample(pairs, 1), space=PROBLEM.space)
-    found = brute_force(belt, PROBLEM, [-6, -2, 0, 6], n=3_000)
-    assert found.min() > 0.9 - allowance(0.9, 3_000, pairs / 10)
-    assert found[1:3].max() < 0.9 + allowance(0.9, 3_000, pairs / 10)
+def assert_covers(statistic):
+    """Coverage is over 0.88 on the bounds. Inside, it is 0.9 within 0.017, and within 0.008 on average.
+
+    The tolerances are binomial errors of the pairs that set each value: the twelfth of them within one
+    resolution of a bound, twice as many around a θ inside, and all those together. The pairs are
+    quasi-random, so they scatter less than that. The toys are quantiles of the noise, exact to 1 / TOYS.
+    On a bound, a statistic whose estimate stops there has ties, which add coverage.
+    """
+    unit = stats.qmc.Sobol(2, rng=1).random(PAIRS)
+    theta = 12 * unit[:, :1] - 6
+    belt = ny.calibrate(statistic, theta, stats.norm(theta).ppf(unit[:, 1:]), space=PROBLEM.space)
+    noise = stats.norm.ppf((np.arange(TOYS)[:, None] + 0.5) / TOYS)
+    found = brute_force(belt, lambda theta, rng: theta + noise, [-6, 6, -4, -2, 0, 2, 4], n=TOYS)
+    bound, inside, mean = np.sqrt(0.9 * 0.1 / (PAIRS * np.array([1 / 12, 1 / 6, 5 / 6])) + TOYS**-2)
+    assert found[:2].min() > 0.9 - 2.5 * bound
+    assert found[2:] == pytest.approx(0.9, abs=3 * inside)
+    assert found[2:].mean() == pytest.approx(0.9, abs=3 * mean)
     return belt
 
 
@@ -66,7 +78,7 @@ def test_every_pair_covers_or_is_refused_by_name(name, statistic, tmp_path):
     regions = belt.region(x)
     inside = [any(p.lower <= value <= p.upper for p in regions[i]) for i, value in enumerate(theta)]
     assert np.mean(inside == belt.covers(theta, x)) >= 0.995
-    assert regions.size.mean() < 3.6
+    assert regions.size.mean() < 2 * stats.norm.ppf(0.95)  # which the bounds can only shorten
     if name != "sampled":
         grid = statistic(model)(theta[None, :4], x[:4, None])
         np.testing.assert_allclose(
@@ -82,8 +94,10 @@ def test_every_pair_covers_or_is_refused_by_name(name, statistic, tmp_path):
 def test_every_model_estimates(name):
     estimate = fitted(name).estimate([-2, np.nan, 2, 1e3])
     shrink = 1 if name == "ansatz" or "odds" in name else 0.8  # a likelihood, or a posterior
-    np.testing.assert_allclose(estimate.value[[0, 2], 0], [-2 * shrink, 2 * shrink], atol=0.3)
-    np.testing.assert_allclose(estimate.error[[0, 2], 0], shrink**0.5, rtol=0.25)
+    # About 1,200 pairs lie in a unit of θ around ±2, and a sampled posterior has 100 draws.
+    value, width = (0.3, 0.25) if name == "sampled" else (4 / np.sqrt(1_200),) * 2
+    np.testing.assert_allclose(estimate.value[[0, 2], 0], [-2 * shrink, 2 * shrink], atol=value)
+    np.testing.assert_allclose(estimate.error[[0, 2], 0], shrink**0.5, rtol=width)
     assert estimate.unusable.tolist() == [False, True, False, False]
     assert estimate.unusual.tolist() == [False, False, False, True]
     assert np.isnan(fitted(name).estimate([np.nan]).value).all()
@@ -103,7 +117,7 @@ def test_users_regressors_in_tiny_units_are_stored(library, tmp_path):
     model = ny.Regression(regressor).fit(theta * unit, pd.DataFrame({"v": x[:, 0] * unit}))
     ny.save(model, tmp_path / "model")
     estimate = ny.load(tmp_path / "model").estimate(np.linspace(-2, 2, 41) * unit)
-    assert np.std(estimate.value[:, 0] / unit - np.linspace(-1.6, 1.6, 41)) < 0.2
+    assert np.mean((estimate.value[:, 0] / unit - np.linspace(-1.6, 1.6, 41)) ** 2) < 0.2**2
     assert estimate.error.mean() / unit == pytest.approx(0.8**0.5, rel=0.1)
 
 
@@ -154,8 +168,8 @@ def test_a_posterior_from_sbi_and_a_torch_network(tmp_path, monkeypatch):
     trainer.append_simulations(*(torch.tensor(a, dtype=torch.float32) for a in under_the_prior(3_000)))
     posterior = trainer.build_posterior(trainer.train(max_num_epochs=10))
     model = ny.SampledPosterior(posterior, samples=100)
-    belt = assert_covers(ny.waldo(model), 5_000)
-    assert_covers(ny.posterior_density(model), 5_000)
+    belt = assert_covers(ny.waldo(model))
+    assert_covers(ny.posterior_density(model))
     ny.save(belt, "belt")
     assert ny.load("belt", posterior).region(torch.zeros(1, 1)).size == belt.region([0.0]).size
 

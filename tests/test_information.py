@@ -38,8 +38,8 @@ def test_the_error_matches_the_scatter(closed_forms):
 def test_independent_variables_give_zero():
     theta, x = np.random.default_rng(0).standard_cauchy((2, 10_000, 1))
     found = ny.mutual_information(theta, x)
-    assert 0 <= found.value < 0.01
-    assert 0 < found.error < 0.01
+    assert 0 <= found.value < 10 / len(x)  # 2 n I is χ² for a few fitted numbers
+    assert 0 < found.error < 10 / len(x)
 
 
 def test_a_constant_holds_nothing():

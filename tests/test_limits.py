@@ -3,14 +3,43 @@
 from functools import cache
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import SHARED, allowance, bounded, needs_shared, voltmeter_analysis
-from scipy import optimize, stats
+from helpers import allowance, bounded, voltmeter_analysis
+from scipy import stats
 from scipy.special import xlogy
 
 import neyman as ny
 from neyman import problems
+
+# G. J. Feldman and R. D. Cousins, Phys. Rev. D 57 (1998) 3873.
+# Table IV: a count, and the ends of its 90% interval with backgrounds of 0 and of 3.
+COUNTS = np.array([
+    [0, 0.00, 2.44, 0.00, 1.08],
+    [1, 0.11, 4.36, 0.00, 1.88],
+    [2, 0.53, 5.91, 0.00, 3.04],
+    [3, 1.10, 7.42, 0.00, 4.42],
+    [4, 1.47, 8.60, 0.00, 5.60],
+    [5, 1.84, 9.99, 0.00, 6.99],
+    [6, 2.21, 11.47, 0.15, 8.47],
+    [7, 3.56, 12.53, 0.89, 9.53],
+    [8, 3.96, 13.99, 1.51, 10.99],
+    [10, 5.50, 16.50, 2.63, 13.50],
+    [15, 9.48, 22.52, 6.48, 19.52],
+    [20, 13.55, 28.52, 10.55, 25.52],
+])  # fmt: skip
+# Table X: a unit Gaussian measurement of a mean that is not negative, and its ends at 68.27, 90, 95 and 99%.
+GAUSSIAN = np.array([
+    [-3, 0.00, 0.04, 0.00, 0.26, 0.00, 0.42, 0.00, 0.80],
+    [-2, 0.00, 0.07, 0.00, 0.40, 0.00, 0.62, 0.00, 1.10],
+    [-1, 0.00, 0.27, 0.00, 0.81, 0.00, 1.10, 0.00, 1.68],
+    [0, 0.00, 1.00, 0.00, 1.64, 0.00, 1.96, 0.00, 2.58],
+    [0.5, 0.02, 1.50, 0.00, 2.14, 0.00, 2.46, 0.00, 3.08],
+    [1, 0.24, 2.00, 0.00, 2.64, 0.00, 2.96, 0.00, 3.58],
+    [1.5, 0.56, 2.50, 0.22, 3.14, 0.00, 3.46, 0.00, 4.08],
+    [2, 1.00, 3.00, 0.58, 3.64, 0.35, 3.96, 0.00, 4.58],
+    [2.5, 1.50, 3.50, 0.95, 4.14, 0.76, 4.46, 0.17, 5.08],
+    [3, 2.00, 4.00, 1.37, 4.64, 1.14, 4.96, 0.67, 5.58],
+])  # fmt: skip
 
 
 def poisson_ratio(background):
@@ -27,41 +56,39 @@ def counting_toys(n=20_000):
     return ny.toys(poisson_ratio(3), problem, problem.space, n)
 
 
-def exact_cls_limit(count):
-    return optimize.brentq(
-        lambda mu: stats.poisson.cdf(count, mu + 3) / stats.poisson.cdf(count, 3) - 0.05, 0, 40
-    )
+def assert_exact_cls(limits, counts, simulations):
+    """At each limit the exact CLs is 0.05, within four errors of the simulations that fall in its tail."""
+    background_only = stats.poisson.cdf(counts, 3)
+    cls = stats.poisson.cdf(counts, limits + 3) / background_only
+    assert (np.abs(np.log(cls / 0.05)) < 4 / np.sqrt(simulations * 0.05 * background_only)).all()
 
 
-def between_levels(belt, x, level, published):
+def between_levels(belt, x, level, lower, upper):
     """Published ends lie between the toys' at levels four Monte Carlo errors to either side."""
     error = 4 * np.sqrt(level * (1 - level) / belt.null.size)
     inner, outer = belt.region(x, level - error), belt.region(x, level + error)
-    assert (outer.lower[:, 0] - 0.015 <= published.lower).all()
-    assert (published.lower <= inner.lower[:, 0] + 0.015).all()
-    assert (inner.upper[:, 0] - 0.015 <= published.upper).all()
-    assert (published.upper <= outer.upper[:, 0] + 0.015).all()
+    assert (outer.lower[:, 0] - 0.015 <= lower).all()
+    assert (lower <= inner.lower[:, 0] + 0.015).all()
+    assert (inner.upper[:, 0] - 0.015 <= upper).all()
+    assert (upper <= outer.upper[:, 0] + 0.015).all()
 
 
-@needs_shared
-@pytest.mark.parametrize("background", [0, 3])
-def test_toys_reproduce_feldman_and_cousins_for_counts(background):
-    table = pd.read_csv(SHARED / "feldman_cousins.csv").query("background == @background")
-    table.loc[(table.background == 3) & (table.observed == 0), "upper"] = 0.95  # before their adjustment
+@pytest.mark.parametrize(("background", "columns"), [(0, [1, 2]), (3, [3, 4])])
+def test_toys_reproduce_feldman_and_cousins_for_counts(background, columns):
+    lower, upper = COUNTS[:, columns].T
+    if background == 3:
+        upper[0] = 0.95  # the construction's own end, which they raise so that it falls with the background
     problem = problems.counting(background, 30)
     between_levels(
-        ny.toys(poisson_ratio(background), problem, problem.space), table.observed.to_numpy(), 0.9, table
+        ny.toys(poisson_ratio(background), problem, problem.space), COUNTS[:, 0], 0.9, lower, upper
     )
 
 
-@needs_shared
 def test_toys_reproduce_feldman_and_cousins_for_a_gaussian():
     problem = problems.gaussian(0, 8)
     belt = ny.toys(bounded(0, np.inf), problem, problem.space)
-    for level, table in (
-        pd.read_csv(SHARED / "feldman_cousins.csv").query("model == 'gaussian'").groupby("level")
-    ):
-        between_levels(belt, table.observed.to_numpy(), level, table)
+    for level, ends in zip((0.6827, 0.9, 0.95, 0.99), np.split(GAUSSIAN.T[1:], 4), strict=True):
+        between_levels(belt, GAUSSIAN[:, 0], level, *ends)
 
 
 def test_toys_are_valid_with_very_few():
@@ -89,9 +116,9 @@ def test_toys_confirm_a_learned_interval_and_spend_little_far_from_its_ends():
 
 def test_cls_by_toys_is_the_exact_one():
     limits = counting_toys().upper_limit([2, 3, 6])
-    np.testing.assert_allclose(limits.value, [exact_cls_limit(k) for k in (2, 3, 6)], rtol=0.04)
+    assert_exact_cls(limits.value, [2, 3, 6], 20_000)
     counts = stats.poisson.ppf(stats.norm.cdf([-2, -1, 0, 1, 2]), 3)
-    np.testing.assert_allclose(limits.expected, [exact_cls_limit(k) for k in counts], rtol=0.12)
+    assert_exact_cls(limits.expected, counts, 20_000)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -112,11 +139,13 @@ def test_learned_limits_for_counts():
     problem = problems.counting(3, 30)
     belt = ny.calibrate(poisson_ratio(3), simulator=problem, space=problem.space, n=100_000)
     limits = belt.upper_limit([2, 3, 6, 29])
-    np.testing.assert_allclose(limits.value[:3], [exact_cls_limit(k) for k in (2, 3, 6)], rtol=0.08)
-    assert limits.expected[2] == pytest.approx(exact_cls_limit(3), rel=0.08)
+    near = 100_000 * 2 / 30  # pairs within one count of a limit
+    assert_exact_cls(limits.value[:3], [2, 3, 6], near)
+    assert_exact_cls(limits.expected[2:], [3, 5, 7], near)
     assert limits.beyond_space.tolist() == [False, False, False, True]
     assert limits.value[3] == np.inf
-    assert belt.significance([7]).pvalue[0] == pytest.approx(stats.poisson.sf(6, 3), abs=0.01)
+    exact = stats.poisson.sf(6, 3)  # the belt adds a margin to it; half as many pairs are near the bound
+    assert 0 < belt.significance([7]).pvalue[0] - exact < 5 * np.sqrt(exact / (near / 2))
 
 
 def test_learned_limits_for_a_gaussian():
@@ -125,7 +154,8 @@ def test_learned_limits_for_a_gaussian():
     assert analysis.lower_limit([0.0]).value[0] == pytest.approx(-1.645, abs=0.08)
     sigmas = np.arange(-2, 3)
     expected = -5 + sigmas + stats.norm.isf(0.05 * stats.norm.cdf(sigmas))
-    np.testing.assert_allclose(analysis.upper_limit([0.0]).expected, expected, atol=0.3)
+    # The low end of the band rests on the fewest pairs.
+    assert (np.abs(analysis.upper_limit([0.0]).expected - expected) < [0.4, 0.3, 0.15, 0.15, 0.15]).all()
     assert analysis.upper_limit([-7.5], cls=False).empty[0]
 
 

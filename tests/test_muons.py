@@ -1,9 +1,9 @@
 import json
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from helpers import SHARED
 from scipy import ndimage
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import cross_val_predict
@@ -12,7 +12,7 @@ from neyman.data import Cells
 from neyman.problems.muons import FEATURES, GRID, GROUPS, SPACE, energy_sum, features, read_muons, stand_in
 from neyman.simulation import simulate
 
-SAMPLE = Path(__file__).parents[2] / "shared" / "data" / "muons_geant4.h5"
+SAMPLE = SHARED / "muons_geant4.h5"
 ACROSS, DEPTH = (np.arange(32) - 15.5) * 3.75, (np.arange(50) + 0.5) * 40.64
 
 

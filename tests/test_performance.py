@@ -26,7 +26,7 @@ def test_response_and_resolution_find_the_scale_and_the_smearing():
     assert (np.abs(scale.value - 0.9) < 4.5 * scale.error).all()
     assert (np.abs(smearing.value - 0.05) < 4.5 * smearing.error).all()
     assert (np.abs(bias.value + 0.1 * bias.centre) < 4.5 * bias.error).all()
-    assert scale.error == pytest.approx(0.045 / np.sqrt(2_000), rel=0.1)
+    assert scale.error == pytest.approx(0.045 / np.sqrt(2_000), rel=4 / np.sqrt(2 * 2_000))
 
 
 @pytest.mark.parametrize("relative", [False, True])

@@ -22,15 +22,21 @@ def toy_jets(n, seed, spectrum=1.0):
     return true, pd.DataFrame({"jet_eta": eta, "jet_pt": true * response * rng.normal(1, NOISE, n)})
 
 
-def largest_pull(study, method, level, calibration_share=np.inf):
+def pulls(study, method, level, calibration_share=np.inf):
     """Of the coverage in each bin, each two and all, with the errors of the test and the calibration."""
-    bins, pulls = study.tables["bins"].loc[method], []
+    bins, found = study.tables["bins"].loc[method], []
     counts = np.array([bins["count"], bins["count"] * bins["coverage"]])
     for width in 1, 2, len(bins):
         count, covered = counts.reshape(2, -1, width).sum(axis=2)
         error = np.sqrt(level * (1 - level) / count * (1 + 1 / calibration_share))
-        pulls.extend((covered / count - level) / error)
-    return np.abs(pulls).max()
+        found.extend((covered / count - level) / error)
+    return np.array(found)
+
+
+def assert_covers(study, method, level, calibration_share):
+    """Within 3.5 errors, and one more above: a belt widens its sets where it has few pairs."""
+    found = pulls(study, method, level, calibration_share)
+    assert found.min() > -3.5 and found.max() < 4.5
 
 
 def test_numerical_inversion_closes_whatever_the_spectrum():
@@ -110,9 +116,9 @@ def test_the_jet_study(tmp_path, capsys):
     # The fits to all the jets, from docs/jets.md.
     assert (np.abs(fits["mean"] - [696.0, 694.6, 724.4]) < 4 * fits["mean_error"]).all()
     assert (np.abs(fits["width"] - [37.5, 37.1, 40.0]) < 4 * fits["width_error"]).all()
-    assert largest_pull(study, "DNN 68%", 0.6827, 0.8) < 3.5
-    assert largest_pull(study, "DNN 95%", 0.95, 0.8) < 3.5
-    assert largest_pull(study, "DNN ±1σ", 0.6827) > 10
+    assert_covers(study, "DNN 68%", 0.6827, 0.8)
+    assert_covers(study, "DNN 95%", 0.95, 0.8)
+    assert pulls(study, "DNN ±1σ", 0.6827).min() < -10
     assert f"{nats:.4f} ± {error:.4f}" in capsys.readouterr().out
     assert pd.read_csv(tmp_path / "gaussian_fit.csv", index_col=0).to_numpy() == pytest.approx(
         fits.to_numpy()
@@ -121,14 +127,14 @@ def test_the_jet_study(tmp_path, capsys):
 
 
 def test_the_muon_study(tmp_path, monkeypatch):
-    """Coverage is held to ±0.04 overall, ±0.08 in each 2 TeV and ±0.11 in each TeV."""
+    """Coverage may fall short by 0.04 overall, by 0.08 in each 2 TeV, and by 0.11 in each TeV."""
     # Training takes the time, and calibration gives the test its power.
     monkeypatch.setattr("neyman.problems.muons.study._TRAINING_SHARE", 0.25)
     study = muon_study(None, tmp_path, n=4_000, max_steps=100)
     for view in ("Energy sum", "28 features", "Cells"):
-        assert largest_pull(study, f"{view}, Waldo", 0.6827, 0.75) < 3.5
-        assert largest_pull(study, f"{view}, Ansatz", 0.6827, 0.75) < 3.5
-        assert largest_pull(study, f"{view}, prediction sets", 0.6827) > 7
+        assert_covers(study, f"{view}, Waldo", 0.6827, 0.75)
+        assert_covers(study, f"{view}, Ansatz", 0.6827, 0.75)
+        assert pulls(study, f"{view}, prediction sets", 0.6827).min() < -7
     length = study.tables["intervals"]["length"]
     assert length["Cells, Waldo"] < length["Energy sum, Waldo"]
     assert study.figures["coverage"].is_file()
