@@ -253,3 +253,20 @@ def test_real_files(neyman):
 )
 def test_a_mistake_gets_a_message(neyman, line, message):
     assert message in neyman(line, status=2)
+
+
+def test_columns_that_give_theta_away_are_left_out_and_groups_are_kept(neyman):
+    table = galaxies(1_000, 5).drop(columns=["row", "c"])
+    table = table.assign(z_gen=table.z, eventNumber=np.arange(1_000) // 2, field=np.arange(1_000) * 7 % 500)
+    table.loc[3, "z"] = -999
+    table.to_csv("leaky.csv", index=False)
+    printed = neyman("fit leaky.csv --parameters z --groups field -o leaky")
+    assert "z_gen: it gives z away" in printed and "eventNumber: it identifies rows" in printed
+    assert "Features     g\n" in printed and "500 groups with the same field" in printed
+    assert "1 with z = -999" in printed
+    assert "DO NOT TRUST these intervals: z_gen" in neyman(
+        "fit leaky.csv --parameters z --features g,z_gen -o leakier"
+    )
+    table.assign(field=np.arange(1_000) % 2).to_csv("few.csv", index=False)
+    assert "Too few independent" in neyman("check leaky few.csv", status=2)
+    assert "500 groups" in neyman("information leaky.csv --parameters z --features g --groups field")

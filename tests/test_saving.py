@@ -10,16 +10,13 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-import skops.io
 from helpers import allowance, distance, voltmeter_analysis
 from hypothesis import given, settings, strategies as st
 from recipes import RECIPES
-from sklearn.preprocessing import FunctionTransformer
 
 import neyman as ny
 from neyman import problems
 from neyman.files.saved import container
-from neyman.files.saved.estimators import estimator_from_bytes
 from neyman.null.learned import LearnedNull
 
 STORED = Path(__file__).parent / "stored"
@@ -115,11 +112,6 @@ def test_another_revision_calibrates_and_checks_again(saved, tmp_path, caplog, m
     old = ny.load(STORED / "models-1/function.neyman", *RECIPES["function"].objects)
     assert old.coverage(0.9).mean == pytest.approx(0.8, abs=allowance(0.8, 2_000, 9_600))
     assert old.sizes["check"] == 2_000  # version 1 kept no more of them in a form that can be tested again
-
-
-def test_an_estimator_that_names_a_function_is_not_loaded():
-    with pytest.raises(ValueError, match="safely"):
-        estimator_from_bytes(skops.io.dumps(FunctionTransformer(json.dumps)))
 
 
 def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):

@@ -16,9 +16,10 @@ from neyman.checks.coverage import Coverage, coverage
 from neyman.checks.held_out import Check, run_check
 from neyman.checks.verdict import verdict_in_words
 from neyman.data.glossary import explained
-from neyman.data.input_check import as_pairs, read_x
+from neyman.data.input_check import read_x
 from neyman.data.pairs import Dropped
 from neyman.data.results import Estimate, Information, draw
+from neyman.data.screening import Notes, screened
 from neyman.data.space import Space
 from neyman.files.saved import records
 from neyman.models.events import Repeated
@@ -43,7 +44,8 @@ class Analysis:
     """A trained `model`, its `belt`, and the evidence that the belt covers. Print it for the verdict.
 
     `space` holds every parameter, and `belt.space` those of interest. `information` is what the model
-    captures, `sizes` counts the pairs of each stage, and `dropped` the rows that could not be used.
+    captures, `sizes` counts the pairs of each stage, and `dropped` the rows that could not be used. `notes`
+    says what was grouped, and which columns are suspect.
     """
 
     model: Any
@@ -54,6 +56,7 @@ class Analysis:
     sizes: dict[str, int]
     dropped: Dropped
     seed: int
+    notes: Notes = field(default_factory=Notes)
     source: dict[str, Any] = field(default_factory=dict)  # the files and options of `neyman fit`
 
     region = _of_the_belt(Belt.region)
@@ -73,19 +76,25 @@ class Analysis:
             raise ValueError(
                 "This analysis has a statistic but no model, so it gives regions and no estimate."
             )
-        estimate = self.model.estimate(read_x(x, given, self.belt.schema))
+        estimate = self.model.estimate(read_x(x, self.belt.known_apart(given), self.belt.schema))
         return estimate.of(self.belt.space.names)
 
     def coverage(self, level: float = 0.9) -> Coverage:
         """How often the regions held the truth in the check, along every parameter and known condition."""
         self.belt.null.check(level)
+        check, groups = self.check, False if self.check.groups is None else self.check.groups
         return coverage(
-            self.check.theta, accepted(self.check.pvalue, level), level, weights=self.check.weights
+            check.theta, accepted(check.pvalue, level), level, weights=check.weights, groups=groups
         )
 
-    def checked_on(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Analysis:
+    def checked_on(
+        self, theta: Any, x: Any, *, weights: Any = None, given: Any = None, groups: Any = None
+    ) -> Analysis:
         """The same analysis, with its check and verdict redone on other pairs that it has not seen."""
-        pairs = as_pairs(theta, x, weights=weights, given=given, space=self.space, schema=self.belt.schema)
+        given, schema = self.belt.known_apart(given), self.belt.schema
+        pairs, _ = screened(
+            theta, x, weights=weights, given=given, groups=groups, space=self.space, schema=schema
+        )
         check = run_check(self.model, self.belt, pairs.require(10, "a check"))
         return replace(
             self, check=check, sizes=self.sizes | {"check": len(pairs)}, dropped=self.dropped + pairs.dropped
@@ -146,17 +155,20 @@ class Analysis:
 
     def verdict(self) -> str:
         """In plain words, whether the intervals can be trusted."""
-        return verdict_in_words([self.coverage(level) for level in self.levels])
+        return verdict_in_words([self.coverage(level) for level in self.levels], self.notes)
 
     def __repr__(self) -> str:
         nuisances = [name for name in self.space.names if name not in self.belt.space.names]
         checks = [self.coverage(level) for level in self.levels]
-        lines = [verdict_in_words(checks), "", f"Space        {self.belt.space}"]
+        lines = [verdict_in_words(checks, self.notes), "", f"Space        {self.belt.space}"]
         lines += [f"Nuisances    {self.space.select(self.space.index(nuisances))}"] if nuisances else []
+        lines.append(f"Features     {self.belt.schema}")
+        lines += [f"Sentinels    {self.notes.about_sentinels()}"] if self.notes.sentinels else []
         lines += [f"Model        {self.model!r}"] if self.model else []
         lines.append(f"Belt         {self.belt.statistic!r}, {self.belt.null}")
         stages = ", ".join(f"{n:,} to {stage}" for stage, n in self.sizes.items())
         lines.append(f"Pairs        {stages}. {self.dropped}")
+        lines += [f"Grouped      {self.notes.grouped}"] if self.notes.grouped else []
         lines += [f"Information  {self.information.heading().partition(': ')[2]}"] if self.information else []
         for check in checks:
             lines.append(
@@ -195,7 +207,8 @@ def load(path: str | Path, *objects: Any) -> Any:
 
     Args:
         objects: your own functions and networks, which no file holds, in the order that the error lists
-            them. They must give the answers that they gave when the file was saved.
+            them. They must give the answers that they gave when the file was saved. A fitted estimator may
+            follow, in place of a stored one that fails under a newer scikit-learn.
     """
     model, belt, rest = records.read(path, objects)
     return Analysis(model, belt, **rest) if belt and rest else belt or model

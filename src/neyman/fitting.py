@@ -18,6 +18,7 @@ from neyman.checks.held_out import run_check
 from neyman.data.glossary import explained
 from neyman.data.input_check import as_pairs
 from neyman.data.pairs import Pairs
+from neyman.data.screening import screened
 from neyman.data.space import Space
 from neyman.models.ansatz import GaussianAnsatz
 from neyman.models.events import IndependentEvents, Repeated
@@ -58,6 +59,7 @@ def fit(
     interest: Any = None,
     given: Any = None,
     weights: Any = None,
+    groups: Any = None,
     model: Model | None = None,
     statistic: Any = None,
     encoder: Any = None,
@@ -87,21 +89,24 @@ def fit(
         )
     own_model = getattr(statistic, "model", None) if isinstance(statistic, Statistic) else None
     model = model or own_model
-    trains = make is not None if model is None else model.training is None
+    trains = make is not None if model is None else model.training is None and model.learns
     tested = model if make else own_model  # once fitted, it decides which columns count, and in what order
     schema = tested.training.schema if tested and tested.training else None
     rng = np.random.default_rng((seed, 1))
     with open_executor(executor) as workers:
         at_bounds = 0
         if simulator is not None:
-            space, n = check_simulated(theta, x, weights, space, n)
+            space, n = check_simulated(theta, x, weights, groups, space, n)
+            groups = False
             at_bounds = int(n * BOUNDS_SHARE / 2) * (proposal is None and store is None)
             theta, x = simulate(
                 simulator, space, n - at_bounds, seed=seed, proposal=proposal, executor=workers, store=store
             )
         elif n is not None or proposal is not None:
             raise ValueError("n and proposal need a simulator. Give one, or leave them out.")
-        pairs = as_pairs(theta, x, weights=weights, given=given, space=space, schema=schema)
+        pairs, notes = screened(
+            theta, x, weights=weights, given=given, groups=groups, space=space, schema=schema
+        )
         pairs.require(LEAST_PAIRS - at_bounds, "fit")
         training, calibration, checking = pairs.split(_shares(pairs) if trains else [0, 0.8], rng)
         if space is None:  # nothing is claimed where no calibration pair lies
@@ -114,11 +119,14 @@ def fit(
             )
 
     if trains:
-        training = training.of_parameters(wanted) if len(space) > MOST_PROFILED else training
+        training = _taken(training, wanted)
         if model is None:
             model = best_ansatz(training, encoder=encoder, periodic=periodic, seed=seed)
         else:
             model = copy.copy(model).fit_pairs(training)
+        model.require_informative(_taken(calibration, wanted))
+    elif model is not None and model.training is None:
+        model = copy.copy(model).fit_pairs(_taken(calibration, wanted))  # which records only names and ranges
     calibrated = partial(belt_from, pairs=calibration, space=space, interest=interest, seed=seed)
     if statistic is None and make is likelihood_ratio:
         belt = _best_belt(model, calibrated)
@@ -129,12 +137,13 @@ def fit(
         information = model.information_in(_as_taken_by(model, checking, belt))
     check = run_check(model, belt, checking)
     sizes = {"train": len(training), "calibrate": len(calibration), "check": len(checking)}
-    return Analysis(model, belt, check, information, space, sizes, calibration.dropped, seed)
+    return Analysis(model, belt, check, information, space, sizes, calibration.dropped, seed, notes)
 
 
 def fit_events(single: Analysis, repeated: Repeated, n: int, seed: int, executor: Any) -> Analysis:
     """`Analysis.for_events`."""
     space, names = single.space, single.belt.space.names
+    simulate(repeated.simulator, space, 1, seed=(seed, 5))  # refuses one that seeds itself
     pilot = as_pairs(
         *simulate(repeated, space, max(n // 5, 100), seed=(seed, 4), executor=executor), space=space
     )
@@ -142,6 +151,10 @@ def fit_events(single: Analysis, repeated: Repeated, n: int, seed: int, executor
     return fit(
         simulator=repeated, space=space, n=n, interest=names, model=model, executor=executor, seed=seed
     )
+
+
+def _taken(pairs: Pairs, wanted: list[int]) -> Pairs:
+    return pairs.of_parameters(wanted) if len(pairs.names) > MOST_PROFILED else pairs
 
 
 def _shares(pairs: Pairs) -> list[float]:

@@ -14,10 +14,12 @@ from neyman.belt.inversion import Pieces, invert
 from neyman.belt.limits import Limits, Significance, limits, significance
 from neyman.belt.regions import Regions
 from neyman.data import Blocks, Sets, offsets_of
+from neyman.data.blocks import GIVEN
 from neyman.data.glossary import explained
-from neyman.data.input_check import read_x, row_by_row
-from neyman.data.inputs import as_table, as_theta
-from neyman.data.pairs import Conditions, Dropped, condition_values
+from neyman.data.input_check import names_columns, read_x, row_by_row
+from neyman.data.inputs import as_row, as_table, as_theta, check_lengths
+from neyman.data.observations import Observations
+from neyman.data.pairs import Conditions, Dropped, condition_names, condition_values, conditions_from
 from neyman.data.results import draw
 from neyman.data.schema import Schema
 from neyman.data.space import Space
@@ -25,7 +27,7 @@ from neyman.data.support import Support
 from neyman.null.calibration import Calibration
 from neyman.null.protocol import CalibratedNull, Null, accepted
 from neyman.numerics import Array
-from neyman.numerics.arrays import distinct_rows, in_place
+from neyman.numerics.arrays import distinct_rows, flattened, in_place
 from neyman.numerics.optimise import Batched
 from neyman.numerics.progress import progress
 from neyman.simulation import map_ordered
@@ -56,7 +58,7 @@ class Belt:
     null: Null
     schema: Schema
     conditions: Conditions
-    support: Support
+    support: Support | None  # None for a posterior that was trained elsewhere
     dropped: Dropped
 
     @property
@@ -84,7 +86,7 @@ class Belt:
             summary = self.statistic.summarise(blocks)
             return self.pvalue_of(theta, summary, condition_values(self.conditions, blocks))
 
-        return row_by_row(test, self.schema, self._parameters(theta), x, given)
+        return row_by_row(test, self.schema, self._parameters(theta), x, self.known_apart(given))
 
     def pvalue_error(self, theta: Any, x: Any) -> Array:
         """(n,) Monte Carlo standard errors of `pvalue`, √(p (1 - p) / toys). Only `toys` have them."""
@@ -100,15 +102,15 @@ class Belt:
 
         Args:
             given: the values of the known conditions, if there are any: (n, g), or one row for every θ.
+                Named ones are matched by name. Beyond those of the calibration, the result is NaN.
         """
         self.null.check(level)
         theta = self._parameters(theta)
-        known = np.empty((1, 0)) if given is None else as_table(given, "given").values
-        if known.shape[1] != len(self.conditions):
-            raise ValueError(
-                f"This belt has {len(self.conditions)} known conditions: pass their values as given=."
-            )
-        inside, known = np.isfinite(theta).all(axis=1), np.broadcast_to(known, (len(theta), known.shape[1]))
+        known = conditions_from(given, self.conditions, self.schema)
+        if len(theta) != 1 != len(known):
+            check_lengths(theta=theta, given=known)
+        _, theta, known = flattened(theta, known)
+        inside = np.isfinite(theta).all(axis=1) & self._calibrated_at(known)
         return in_place(self.null.critical(theta[inside], known[inside], level), inside)
 
     def region(self, x: Any, level: float = 0.9, *, given: Any = None, executor: Any = None) -> Regions:
@@ -122,7 +124,10 @@ class Belt:
                 f"Regions are limited to {MAX_REGION_PARAMETERS} parameters, not {len(self.space)}. "
                 "Choose some with interest=, or use pvalue and covers."
             )
-        observations, _ = read_x(x, given, self.schema), self._nodes  # found here, and not by each worker
+        observations, _ = (
+            read_x(x, self.known_apart(given), self.schema),
+            self._nodes,
+        )  # found here, and not by each worker
         rows = 1 << 17 >> 5 * min(len(self.space) - 1, 2)
         chunks = observations.chunks(most=rows if executor is None else min(rows, len(observations) // 8 + 1))
         parts, flags, start = [], [], 0
@@ -133,12 +138,9 @@ class Belt:
                 start += len(usable)
                 advance(len(usable))
 
-        def accepts(row: int, theta: Array) -> Array:
-            one = self._summarise(observations[[row]].load())
-            return self.null.excess(one.summary, one.conditions, level)(np.zeros(1, int), theta[None])[0]
-
         merged = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
         unusual, unusable = map(np.concatenate, zip(*flags, strict=True))
+        accepts = partial(self._accepts, observations, level) if len(self.space) > 1 else None
         return Regions(self.space, level, merged, unusual, unusable, accepts)
 
     def upper_limit(self, x: Any, level: float = 0.95, *, cls: bool = True, given: Any = None) -> Limits:
@@ -168,7 +170,7 @@ class Belt:
 
     def summarised(self, x: Any, given: Any = None) -> Iterator[Summarised]:
         """The observations as the null distribution takes them, a chunk of rows at a time."""
-        return map(self._summarise, read_x(x, given, self.schema).chunks())
+        return map(self._summarise, read_x(x, self.known_apart(given), self.schema).chunks())
 
     def pvalue_of(self, theta: Array, summary: Array, conditions: Array) -> Array:
         """`pvalue`, for observations that are summarised already and an (n, p) array of θ."""
@@ -191,9 +193,25 @@ class Belt:
         """
         return draw(self, ax, level=level, given=given, points=points)
 
+    def _accepts(self, observations: Observations, level: float, row: int, theta: Array) -> Array:
+        one = self._summarise(observations[[row]].load())
+        return self.null.excess(one.summary, one.conditions, level)(np.zeros(1, int), theta[None])[0]
+
+    def known_apart(self, given: Any) -> Any:
+        """`given`, if the conditions come apart from x. If they are its columns, it may only name them."""
+        names = condition_names(self.conditions, self.schema)
+        if given is None or not names or GIVEN in self.schema.parts:
+            return given
+        if not names_columns(given) or not set(self.schema.locate(given)) <= set(self.conditions):
+            raise ValueError(f"Put the known conditions ({', '.join(names)}) in x, and leave given= out.")
+        return None
+
     def _summarise(self, blocks: Blocks) -> Summarised:
         usable, blocks = self.schema.keep_usable(blocks)
-        summary, unusual = self.statistic.summarise(blocks), self.support.unusual(blocks)
+        summary, unusual = (
+            self.statistic.summarise(blocks),
+            self.support.unusual(blocks) if self.support else np.zeros(usable.sum(), dtype=bool),
+        )
         known = condition_values(self.conditions, blocks)
         somewhere = np.tile(self.space.lower + 0.382 * self.space.width, (len(summary), 1))
         sound = ~np.isnan(self.statistic.paired(somewhere, summary)) & self._calibrated_at(known)
@@ -223,6 +241,7 @@ class Belt:
 
     def _parameters(self, theta: Any) -> Array:
         """The parameters of interest, from those or from all of them. NaN outside the space."""
+        theta = as_row(theta, self.space.names)
         table = as_table(theta, "theta")
         full = self.pairs.original if self.pairs else ()
         if table.names is None and len(self.space) < len(full) == table.values.shape[1]:

@@ -17,6 +17,7 @@ from neyman.data.glossary import explained
 from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_table
 from neyman.data.pairs import Pairs, condition_values
+from neyman.data.screening import screened
 from neyman.data.space import Space
 from neyman.data.support import Support
 from neyman.null.calibration import Calibration, Outcomes, interest_first
@@ -47,6 +48,7 @@ def calibrate(
     interest: Any = None,
     given: Any = None,
     weights: Any = None,
+    groups: Any = None,
     regressor: Any = None,
     levels: Sequence[float] = LEVELS,
     adaptive: bool = False,
@@ -73,7 +75,7 @@ def calibrate(
     statistic = as_statistic(statistic)
     regressors = None if regressor is None else Regressors.of(regressor, levels, seed)
     build = partial(belt_from, statistic, interest=interest, seed=seed, regressors=regressors)
-    checked = partial(as_pairs, weights=weights, given=given, space=space, schema=statistic.schema)
+    checked = partial(screened, weights=weights, given=given, space=space, schema=statistic.schema)
     if simulator is None:
         if adaptive or observed is not None or n is not None or proposal is not None:
             raise ValueError(
@@ -83,10 +85,12 @@ def calibrate(
             table = as_table(theta, "theta") if theta is not None else None
             if table and table.names is None and table.values.shape[1] == len(statistic.parameters):
                 theta = replace(table, names=statistic.parameters)
-        pairs = checked(theta, x).require(LEAST_PAIRS, "calibration")
+        pairs, notes = checked(theta, x, groups=groups)
+        pairs.require(LEAST_PAIRS, "calibration")
+        (notes if statistic.training else replace(notes, giveaways={})).warn()
         return build(pairs, space or Space.around(pairs.names, pairs.theta))
 
-    space, n = check_simulated(theta, x, weights, space, n)
+    space, n = check_simulated(theta, x, weights, groups, space, n)
     adaptive = adaptive or observed is not None
     if adaptive and store is not None:
         raise ValueError("A store holds draws from one proposal, so it cannot be adaptive. Leave one out.")
@@ -95,7 +99,7 @@ def calibrate(
         first = simulate(
             simulator, space, n - later, seed=(seed, 2), proposal=proposal, executor=workers, store=store
         )
-        pairs, rng = checked(*first), np.random.default_rng((seed, 2))
+        pairs, rng = checked(*first, groups=False)[0], np.random.default_rng((seed, 2))
         for step, part in enumerate(np.array_split(np.arange(later), _ROUNDS if adaptive else 1)):
             if adaptive:
                 more = adaptive_draws(build(pairs, space), space, len(part), observed, rng)
@@ -138,10 +142,10 @@ def toys(
 
 
 def check_simulated(
-    theta: Any, x: Any, weights: Any, space: Space | None, n: int | None
+    theta: Any, x: Any, weights: Any, groups: Any, space: Space | None, n: int | None
 ) -> tuple[Space, int]:
-    if theta is not None or x is not None or weights is not None:
-        raise ValueError("Give either pairs (theta, x, weights) or a simulator, not both.")
+    if theta is not None or x is not None or weights is not None or not (groups is None or groups is False):
+        raise ValueError("Give either pairs (theta, x, weights, groups) or a simulator, not both.")
     if space is None:
         raise ValueError("A simulator needs a space, such as space=Space(mu=(0, 20)).")
     return space, 100_000 if n is None else n
@@ -179,11 +183,15 @@ def calibration_of(
     _check_filled(pairs, space)
 
     summary, known = summarised(statistic, pairs, "Calibrating")
-    if np.isnan(known).any():
-        raise ValueError("The known conditions (given=) have missing values. Fill them, or drop those rows.")
+    if not np.isfinite(known).all():
+        raise ValueError(
+            "The known conditions (given=) have missing values or infinities. Fill them, or drop those rows."
+        )
     names = space.select(wanted).names
     theta = pairs.theta[:, interest_first(space, names)]
-    return statistic, Calibration(space, names, theta, summary, known, pairs.weights, Outcomes.of(pairs))
+    return statistic, Calibration(
+        space, names, theta, summary, known, pairs.weights, pairs.groups, Outcomes.of(pairs)
+    )
 
 
 def summarised(statistic: Statistic, pairs: Pairs, label: str) -> tuple[Array, Array]:

@@ -9,12 +9,11 @@ from scipy.special import ndtri
 
 from neyman.data.results import Result, flag_text
 from neyman.null.one_sided import BAND
-from neyman.null.protocol import CalibratedNull
+from neyman.null.protocol import LEAST_BEYOND, CalibratedNull
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows, in_place
 
 _FIVE_SIGMA = 2.867e-7
-_LEAST_BEYOND = 3  # a p-value is quoted once this many simulations are expected beyond the observation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,7 +130,7 @@ def significance(tests: CalibratedNull, chunks: Iterable[Any], null: float | Non
 
     p, unusual, unusable = _for_all(pvalue, tests, chunks)
     nearby, total = tests.simulations_near(null)
-    floor = min(_LEAST_BEYOND / nearby, 0.5)
+    floor = min(LEAST_BEYOND / nearby, 0.5)
     needed = int(float(f"{10 / _FIVE_SIGMA * total / nearby:.1e}"))
     return Significance(tests.space.names[0], null, p.clip(floor), p < floor, needed, unusual, unusable)
 

@@ -1,10 +1,11 @@
 """Confidence regions, as users receive them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from neyman.belt.inversion import Pieces
@@ -38,7 +39,11 @@ class Regions(Result):
     parts: Pieces
     unusual: Array
     unusable: Array
-    accepts: Callable[[int, Array], Array]  # (row, (m, d) θ) to the excess, for plots
+    accepts: Any  # from a row and (m, d) θ to the excess, for plots in two or more dimensions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, since `accepts` may hold a lambda of the user's."""
+        return _unpickled, (cloudpickle.dumps([getattr(self, f.name) for f in fields(self)]),)
 
     def __len__(self) -> int:
         return len(self.unusable)
@@ -103,3 +108,7 @@ class Regions(Result):
         for name, lower, upper in zip(self.space.names, self.lower.T, self.upper.T, strict=True):
             columns |= {f"{name}_lower": lower, f"{name}_upper": upper}
         return columns | {"size": self.size, "pieces": self.pieces, "flags": flag_text(**self.flags)}
+
+
+def _unpickled(data: bytes) -> Regions:
+    return Regions(*cloudpickle.loads(data))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,13 @@ from scipy.special import chdtri, ndtr
 
 from neyman.belt.belt import Belt
 from neyman.data import Blocks
+from neyman.data.blocks import default_names
 from neyman.data.glossary import explained
 from neyman.data.pairs import Dropped
+from neyman.data.schema import Schema
 from neyman.data.space import Space
+from neyman.models.sampled import SampledPosterior
+from neyman.models.sbi_posteriors import prior_draws
 from neyman.null.assumed import ChiSquare
 from neyman.numerics import Array
 from neyman.numerics.quantile_table import QuantileTable
@@ -59,10 +64,10 @@ def prediction_sets(model: Any, space: Space | None = None) -> Belt:
     """The uncalibrated sets (θ̂ - θ)ᵀ V⁻¹ (θ̂ - θ) ≤ χ², or θ̂ ± z σ, as a `Belt`. They need not cover.
 
     Args:
-        model: a fitted model.
-        space: where the sets are sought; by default the range of the training θ.
+        model: a fitted model, a `SampledPosterior`, or an sbi posterior.
+        space: where the sets are sought; by default the range of the training θ, or of sbi's prior.
     """
-    return _assumed(waldo(model), model, space)
+    return _assumed(waldo, model, space)
 
 
 @explained
@@ -70,13 +75,23 @@ def credible_regions(model: Any, space: Space | None = None) -> Belt:
     """Highest-posterior-density regions, as a `Belt`. They cover on average over the prior, not at each θ.
 
     Args:
-        model: a fitted model with a likelihood or a posterior.
-        space: where the sets are sought; by default the range of the training θ.
+        model: a fitted model with a likelihood or a posterior; or an sbi posterior, which needs no `fit`.
+        space: where the sets are sought; by default the range of the training θ, or of sbi's prior.
     """
-    return _assumed(Credibility(posterior_density(model)), model, space)
+    return _assumed(lambda model: Credibility(posterior_density(model)), model, space)
 
 
-def _assumed(statistic: Statistic, model: Any, space: Space | None) -> Belt:
-    training = model.fitted
-    null = ChiSquare(statistic, space or training.space)
-    return Belt(null, training.schema, (), training.support, Dropped({}))
+def _assumed(make: Callable[[Any], Statistic], model: Any, space: Space | None) -> Belt:
+    model = SampledPosterior(model) if hasattr(model, "sample_batched") else model
+    statistic = make(model)
+    if training := model.training:
+        null = ChiSquare(statistic, space or training.space)
+        return Belt(null, training.schema, (), training.support, Dropped({}))
+    if space is None:
+        if not hasattr(model.posterior, "potential_fn"):
+            raise ValueError(
+                "A sampler does not know the range of θ. Give a space, such as Space(mu=(0, 20))."
+            )
+        draws = prior_draws(model.posterior).astype(float)
+        space = Space.around(default_names("theta", draws.shape[1]), draws)
+    return Belt(ChiSquare(statistic, space), Schema({}), (), None, Dropped({}))

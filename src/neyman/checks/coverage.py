@@ -13,9 +13,10 @@ from scipy.special import betainc, betaincinv
 
 from neyman.data.glossary import explained
 from neyman.data.inputs import as_array, as_theta, as_weights, check_lengths, check_level
+from neyman.data.related import group_numbers, groups_shown_by
 from neyman.data.results import Result
 from neyman.numerics import Array
-from neyman.numerics.samples import at_most, effective_size, equal_bins, local_precision
+from neyman.numerics.samples import at_most, effective_size, equal_bins, local_precision, variance_inflation
 from neyman.numerics.smoothing import Basis, Fit, Smoother
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Coverage(Result):
     theta: Array
     covered: Array
     weights: Array
+    inflation: Array  # of each row's variance, by the rows that are related to it
 
     @property
     def ok(self) -> bool:
@@ -94,7 +96,7 @@ class Coverage(Result):
         parts, bins = [], int(np.clip(len(self.theta) // 100, 2, 10))
         for name, values in zip(self.names, self.theta.T, strict=True):
             edges, index = equal_bins(values, bins)
-            hits, count = _counts(index, self.covered, self.weights)
+            hits, count = _counts(index, self.covered, self.weights, self.inflation)
             filled = count > 0
             hits, count = hits[filled], count[filled]
             share = hits / count
@@ -117,7 +119,10 @@ class Coverage(Result):
     def _smooth(self) -> tuple[Basis, Fit, Fit, float]:
         """The best fit drops the detail that these pairs do not show. The band's must still allow for it."""
         basis = Basis.around(self.theta)
-        smoother, precision = Smoother(basis, self.theta), local_precision(self.theta, self.weights)
+        smoother, precision = (
+            Smoother(basis, self.theta),
+            local_precision(self.theta, self.weights, self.inflation),
+        )
         share, excess = np.full(len(precision), self.mean), self.covered - self.mean
         least = max(min(self.level, 1 - self.level) / 2, 3 / len(precision))
         for _ in range(2):  # the noise depends on the coverage itself
@@ -145,7 +150,9 @@ class Coverage(Result):
 
 
 @explained
-def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = None) -> Coverage:
+def coverage(
+    theta: Any, covered: Any, level: float = 0.9, *, weights: Any = None, groups: Any = None
+) -> Coverage:
     """Check whether anyone's intervals cover at every θ, by exact binomial tests in cells of several sizes.
 
     Args:
@@ -160,14 +167,18 @@ def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = Non
         raise ValueError("covered must be True or False for every row: whether its interval holds its theta.")
     if not (np.isfinite(theta).all() and np.isfinite(weights).all()):
         raise ValueError("theta or the weights have NaN or infinity. Drop those rows.")
-    theta, covered, weights = (array[weights > 0] for array in (theta, covered.astype(bool), weights))
-    if len(theta) < 10:
-        raise ValueError(f"Too few pairs: a coverage check needs at least 10, and {len(theta)} were given.")
+    if (count := (kept := weights > 0).sum()) < 10:
+        raise ValueError(f"Too few pairs: a coverage check needs at least 10, and {count} were given.")
+    if (groups := groups_shown_by(theta) if groups is None else group_numbers(groups)) is not None:
+        check_lengths(theta=theta, groups=groups)
+        groups = groups[kept]
+    theta, covered, weights = theta[kept], covered[kept].astype(bool), weights[kept]
+    inflation = variance_inflation(covered, theta, groups)
     weights, tolerance = weights / weights.mean(), min(0.1 * (1 - level), 0.02)
 
     found = []
     for along, index in _partitions(theta):
-        hits, count = _counts(index, covered, weights)
+        hits, count = _counts(index, covered, weights, inflation)
         chance = np.where(
             hits < count, betainc((count - hits).clip(1e-9), hits + 1, 1 - level + tolerance), 1
         )
@@ -178,7 +189,7 @@ def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = Non
     # Among many small cells one always looks bad, so they are named only when they raise the alarm.
     named = [f for f in found if alarm < _FALSE_ALARMS or 1 < f[1] <= 10] or found
     _, _, axes, rows = min(named, key=lambda f: (max(f[0] * f[1], 1e-12), covered[f[3]].mean()))
-    (hits,), (count,) = _counts(np.zeros(len(rows), dtype=int), covered[rows], weights[rows])
+    (hits,), (count,) = _counts(np.zeros(len(rows), dtype=int), covered[rows], weights[rows], inflation[rows])
     ranges = {names[j]: (float(theta[rows, j].min()), float(theta[rows, j].max())) for j in axes}
     worst = Worst(
         ranges,
@@ -188,11 +199,22 @@ def coverage(theta: Any, covered: Any, level: float = 0.9, *, weights: Any = Non
         int(len(rows)),
     )
 
-    fifths = [_counts(equal_bins(values, 5)[1], covered, weights) for values in theta.T]
+    fifths = [_counts(equal_bins(values, 5)[1], covered, weights, inflation) for values in theta.T]
     shown = all((_lower_bound(h, n, 0.1)[n > 0] >= level - 4 * tolerance).all() for h, n in fifths)
     verdict = "fail" if alarm < _FALSE_ALARMS else "pass" if shown else "inconclusive"
     mean = float(np.average(covered, weights=weights))
-    return Coverage(names, level, verdict, mean, effective_size(weights), worst, theta, covered, weights)
+    return Coverage(
+        names,
+        level,
+        verdict,
+        mean,
+        effective_size(weights, inflation),
+        worst,
+        theta,
+        covered,
+        weights,
+        inflation,
+    )
 
 
 def _partitions(theta: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
@@ -212,9 +234,11 @@ def _partitions(theta: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
         yield (j,), ((values - values.min()) / (np.ptp(values) or 1) * 11.999).astype(int)
 
 
-def _counts(index: Array, covered: Array, weights: Array) -> tuple[Array, Array]:
-    """The covered and total rows in each cell, as the unweighted counts that are as precise."""
-    total, square, hits = (np.bincount(index, w) for w in (weights, weights**2, weights * covered))
+def _counts(index: Array, covered: Array, weights: Array, inflation: Array) -> tuple[Array, Array]:
+    """The covered and total rows in each cell, as the independent counts that are as precise."""
+    total, square, hits = (
+        np.bincount(index, w) for w in (weights, weights**2 * inflation, weights * covered)
+    )
     worth = total / square.clip(1e-300)
     return hits * worth, total * worth
 

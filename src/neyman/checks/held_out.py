@@ -22,6 +22,7 @@ class Check:
 
     theta: Table  # every parameter, and then the known conditions
     weights: Array
+    groups: Array | None
     summary: Array  # each x as the statistic sees it; a file of format version 1 held only the first rows
     pvalue: Array  # of each pair's own θ
     estimate: Estimate | None
@@ -35,7 +36,8 @@ def run_check(model: Any, belt: Belt, pairs: Pairs) -> Check:
     estimate = (
         model.estimate(pairs.x[order[:_ESTIMATED]]).of(belt.space.names) if model and model.training else None
     )
-    return Check(theta, pairs.weights[order], summary, _pvalues(belt, theta, summary), estimate)
+    shuffled = pairs[order]
+    return Check(theta, shuffled.weights, shuffled.groups, summary, _pvalues(belt, theta, summary), estimate)
 
 
 def redone(check: Check, belt: Belt) -> Check:

@@ -1,6 +1,5 @@
 """From files to what the library takes, and from its results to tables."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,20 +14,21 @@ from neyman.analysis import Analysis
 from neyman.cli.recall import features_of, present, read_as_fitted
 from neyman.data import SOLE, Observations, Table, find_columns, join, offsets_of
 from neyman.data.blocks import match_columns
-from neyman.data.inputs import as_observations
+from neyman.data.inputs import as_observations, as_theta
 from neyman.data.results import flag_text
 from neyman.data.space import Space
+from neyman.data.suspects import gives_away, numbers_rows, sentinels
 from neyman.files.reader import read_rows
 from neyman.files.rows import Rows, gather
+from neyman.numerics.samples import at_most
 from neyman.simulation import open_store
-
-_ID_NAME = re.compile(r"(?i)(.*id|index|idx|row|event|evt|entry|unnamed.*|)")
 
 
 class Simulations(NamedTuple):
     theta: Any
     x: Any
     weights: Any = None
+    groups: Any = None
     ids: tuple[str, ...] = ()
     space: Space | None = None
 
@@ -43,24 +43,30 @@ def read_simulations(
     features: Any,
     ids: list[str],
     weights: str | None,
+    groups: list[str],
     reading: dict[str, Any],
+    given: list[str] | None = None,
     read: Callable[..., Iterator[Rows]] = read_rows,
 ) -> Simulations:
     if is_store(paths):
-        store = _open_store(paths[0], **reading, weights=weights)
+        store = _open_store(paths[0], **reading, weights=weights, groups=groups)
         theta = pd.DataFrame(store.theta, columns=store.space.names)
         x = _stored_columns(store.x, features) if features else store.x
-        return Simulations(theta, x, space=store.space)
+        return Simulations(theta, x, groups=False, space=store.space)
     if not parameters:
         raise ValueError("Say which columns hold θ, as in --parameters z.")
     extra = [weights] if weights else []
-    rows = gather(read(paths, parameters=parameters, features=features, ids=ids, extra=extra, **reading))
-    found = [name for name in rows.features if features is None and _identifies_rows(name, rows.table[name])]
-    if found:
-        note = f"Not learning from {', '.join(found)}: it identifies rows. --features overrides this."
-        print(note, file=sys.stderr)
-        rows, ids = replace(rows, features=[name for name in rows.features if name not in found]), ids + found
-    return Simulations(rows.theta, rows.x, rows.table[weights] if weights else None, tuple(ids))
+    independent = groups == ["none"]
+    options = reading | {"ids": ids, "extra": extra, "groups": [] if independent else groups}
+    rows = gather(read(paths, parameters=parameters, features=features, **options))
+    found = _no_measurements(rows, given or []) if features is None and not rows.are_jets else {}
+    for name, reason in found.items():
+        print(f"Not learning from {name}: {reason}. --features overrides this.", file=sys.stderr)
+    rows = replace(rows, features=[name for name in rows.features if name not in found])
+    if found and not rows.features:
+        raise ValueError("No column is left to learn from. Add a measured one, or name one in --features.")
+    weighted, labels = rows.table[weights] if weights else None, False if independent else rows.groups
+    return Simulations(rows.theta, rows.x, weighted, labels, (*ids, *found))
 
 
 def _open_store(path: str, **options: Any) -> Any:
@@ -76,15 +82,21 @@ def _stored_columns(x: Observations, names: list[str]) -> Table:
     return join([match_columns(blocks[SOLE], names, len(names), "the store") for blocks in x.chunks()])
 
 
-def _identifies_rows(name: str, column: pd.Series) -> bool:
-    """A row number in a file sorted by θ would predict θ in the simulations, and never in the data."""
-    if not pd.api.types.is_numeric_dtype(column):
-        return column.nunique() > 0.9 * len(column)
-    whole = bool((column.dropna() % 1 == 0).all())
-    counts_up = column.is_monotonic_increasing and column.is_unique
-    return whole and (
-        counts_up or (bool(_ID_NAME.fullmatch(name)) and column.nunique() > 0.4 * len(column) > 20)
-    )
+def _no_measurements(rows: Rows, given: list[str]) -> dict[str, str]:
+    """Features that would predict θ in the simulations, and never in the data, each with the reason."""
+    found, theta = {}, as_theta(rows.theta)[0]
+    some = at_most(20_000, len(theta))
+    for name in (name for name in rows.features if name.casefold() not in map(str.casefold, given)):
+        column = rows.table[name]
+        is_text = not pd.api.types.is_numeric_dtype(column)
+        values = column.factorize()[0].astype(float) if is_text else column.to_numpy(float, na_value=np.nan)
+        if column.nunique() > 0.9 * len(column) if is_text else numbers_rows(name, values):
+            found[name] = "it identifies rows"
+        for parameter, truth in zip(rows.parameters, theta[some].T, strict=True):
+            known = np.isfinite(truth) & ~np.isin(truth, sentinels(truth))
+            if name not in found and gives_away(truth[known], values[some][known, None], (name,))[0]:
+                found[name] = f"it gives {parameter} away"
+    return found
 
 
 def observations(
@@ -127,8 +139,10 @@ def inferred(
 
 
 def space_of(bounds: dict[str, tuple[float, float]], theta: pd.DataFrame) -> Space:
-    """Parameters that `bounds` does not name span their values."""
+    """Parameters that `bounds` does not name span their values, sentinels apart."""
     names = list(theta.columns)
-    spans = {name: (float(theta[name].min()), float(theta[name].max())) for name in names}
+    columns = zip(names, as_theta(theta)[0].T, strict=True)
+    real = {name: v[np.isfinite(v) & ~np.isin(v, sentinels(v))] for name, v in columns}
+    spans = {name: (float(values.min()), float(values.max())) for name, values in real.items()}
     chosen = [names[i] for i in find_columns(list(bounds), names, "the parameters")]
     return Space(**(spans | dict(zip(chosen, bounds.values(), strict=True))))

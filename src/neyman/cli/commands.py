@@ -55,6 +55,7 @@ def fit(
     ] = None,
     given: o.Given = None,
     weights: o.Weights = None,
+    groups: o.Groups = None,
     ids: o.Ids = None,
     space: o.Spaces = None,
     periodic: Annotated[str | None, Option(help="Features that are angles in radians.")] = None,
@@ -72,7 +73,9 @@ def fit(
 
     _check_outputs([output, report], sims)
     columns = list(dict.fromkeys(split(features) + split(given))) if features else None
-    read = read_simulations(sims, split(parameters), columns, split(ids), weights, reading)
+    read = read_simulations(
+        sims, split(parameters), columns, split(ids), weights, split(groups), reading, split(given)
+    )
     analysis = ny.fit(
         read.theta,
         read.x,
@@ -80,6 +83,7 @@ def fit(
         interest=split(interest) or (split(parameters) if read.space else None) or None,
         given=split(given) or None,
         weights=read.weights,
+        groups=read.groups,
         periodic=split(periodic) or None,
         statistic=statistic,
         seed=seed,
@@ -88,6 +92,7 @@ def fit(
         "files": [Path(path).name for path in sims],
         "ids": list(read.ids),
         "weights": weights,
+        "groups": split(groups),
         **remembered(sims, reading),
     }
     analysis = replace(analysis, source=source)
@@ -147,27 +152,29 @@ def check(
     ] = None,
     level: o.Level = 0.9,
     weights: o.Weights = None,
+    groups: o.Groups = None,
     report: o.Report = None,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Check the coverage on simulated pairs. Exits with 1 on under-coverage."""
     from neyman.cli.columns import is_store, read_simulations
-    from neyman.cli.recall import features_of, read_as_fitted
+    from neyman.cli.recall import features_of, present, read_as_fitted
 
     _check_outputs([report], [*(sims or ()), str(model)])
     analysis = _load_analysis(model)
     if sims:
-        features, names = None, list(analysis.space.names)
+        features, names, labels = None, list(analysis.space.names), split(groups)
         if not is_store(sims):
             features, weights = features_of(analysis), weights or analysis.source.get("weights")
+            labels = labels or present(analysis, sims, "groups", reading)
         read = read_simulations(
-            sims, names, features, [], weights, reading, partial(read_as_fitted, analysis)
+            sims, names, features, [], weights, labels, reading, read=partial(read_as_fitted, analysis)
         )
         before = analysis.dropped.total
-        analysis = analysis.checked_on(read.theta, read.x, weights=read.weights)
+        analysis = analysis.checked_on(read.theta, read.x, weights=read.weights, groups=read.groups)
         if lost := analysis.dropped.total - before:
-            print(f"Left out {lost:,} rows that are unusable or outside {analysis.space}.")
+            print(f"Left out {lost:,} rows that are copies, unusable or outside {analysis.space}.")
     result = analysis.coverage(level)
     print(result)
     if report:
@@ -186,6 +193,7 @@ def information(
     ] = None,
     given: o.Given = None,
     weights: o.Weights = None,
+    groups: o.Groups = None,
     ids: o.Ids = None,
     bits: Annotated[bool, Option("--bits", help="In bits, not nats.")] = False,
     seed: o.Seed = 0,
@@ -197,12 +205,20 @@ def information(
     from neyman.data.inputs import as_theta
 
     def read(columns: str | None, ignored: list[str]) -> Any:
-        return read_simulations(sims, split(parameters), split(columns) or None, ignored, weights, reading)
+        return read_simulations(
+            sims, split(parameters), split(columns) or None, ignored, weights, split(groups), reading
+        )
 
     pairs = read(features, split(ids) + split(given))
     theta = as_theta(pairs.theta, split(parameters))[0] if pairs.space and parameters else pairs.theta
     known = read(given, []).x if given else None
-    settings = {"given": known, "weights": pairs.weights, "unit": "bits" if bits else "nats", "seed": seed}
+    settings = {
+        "given": known,
+        "weights": pairs.weights,
+        "groups": pairs.groups,
+        "unit": "bits" if bits else "nats",
+        "seed": seed,
+    }
     if baseline:
         print(ny.information_gain(theta, pairs.x, read(baseline, []).x, **settings))
     else:

@@ -54,6 +54,10 @@ Parameters = Annotated[str | None, _option("The columns that hold θ, separated 
 Features = Annotated[str | None, _option("The columns that hold x. By default, all the others.")]
 Given = Annotated[str | None, _option("Columns that are known conditions.")]
 Weights = Annotated[str | None, _option("The column of event weights.")]
+Groups = Annotated[
+    str | None,
+    _option("Columns on which related rows agree, such as an object's ID; 'none' if there are none."),
+]
 Ids = Annotated[
     str | None, Option("--id", "--ids", help="Columns to carry to the output, and not learn from.")
 ]

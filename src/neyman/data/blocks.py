@@ -163,6 +163,19 @@ def join(parts: Sequence[Any]) -> Any:
     )
 
 
+def as_numbers(blocks: Blocks) -> Array:
+    """(n, k): each table as it is, and each set as its size and the mean of its elements."""
+    columns = []
+    for block in blocks.values():
+        if isinstance(block, Table):
+            columns.append(block.values)
+        else:
+            owners = block.owners
+            sums = [np.bincount(owners, column, len(block)) for column in block.values.T]
+            columns.append(np.column_stack([block.sizes, *(sums / block.sizes.clip(1))]))
+    return np.concatenate(columns, axis=1, dtype=float)
+
+
 def default_names(stem: str, count: int) -> tuple[str, ...]:
     return (stem,) if count == 1 else tuple(f"{stem}{i}" for i in range(count))
 

@@ -14,6 +14,9 @@ GLOSSARY = {
     "weights": "(n,) event weights, none of them negative. By default all rows count equally.",
     "given": "known conditions, such as a noise level: names of columns of x, or (n, g) values of their own. "
     "Values must then come with every later x, and one row of them serves all observations.",
+    "groups": "(n,) labels that related rows share, such as an object's ID, or several columns of them. A "
+    "group is never split between stages, and counts by its effective size. By default rows are related if "
+    "they are copies, or share a continuous θ. False declares them all independent.",
     "level": "the confidence level, between 0 and 1: 0.6827 for ±1σ, or 0.9 for 90%.",
     "space": "a `Space`: the names and bounds of the parameters.",
     "interest": "the names of the parameters that regions are for; by default all. The rest are nuisances, "

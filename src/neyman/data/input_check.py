@@ -1,19 +1,20 @@
 """The input check: one pass from what a user gives to rows that every later step can rely on.
 
 x is converted to blocks (`inputs.py`), joined by its known conditions, and brought to the columns of a schema
-(`schema.py`). Of pairs, the rows that cannot be used are then dropped and counted.
+(`schema.py`). Of pairs, the rows that cannot be used are then dropped and counted, and
+`screening.py` looks for related rows and suspect columns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from neyman.data.blocks import GIVEN, SOLE, Blocks
-from neyman.data.inputs import as_observations, as_table, as_theta, as_weights, check_lengths, is_flat
+from neyman.data.inputs import as_observations, as_row, as_table, as_theta, as_weights, check_lengths, is_flat
 from neyman.data.observations import Observations
 from neyman.data.pairs import Conditions, Dropped, Pairs
-from neyman.data.schema import Schema
+from neyman.data.schema import Part, Schema
 from neyman.data.space import MAX_PARAMETERS, Space
 from neyman.numerics import Array
 from neyman.numerics.arrays import in_place
@@ -30,6 +31,7 @@ def as_pairs(
     *,
     weights: Any = None,
     given: Any = None,
+    groups: Array | None = None,
     space: Space | None = None,
     schema: Schema | None = None,
 ) -> Pairs:
@@ -42,7 +44,7 @@ def as_pairs(
             f"theta has {len(names):,} columns; the limit is {MAX_PARAMETERS}. It comes before x."
         )
     x, schema, conditions = _conformed(x, given, schema, new_conditions=True)
-    check_lengths(theta=theta, x=x)
+    check_lengths(theta=theta, x=x, **({} if groups is None else {"groups": groups}))
     weights = as_weights(weights, len(theta))
 
     known = np.isfinite(theta).all(axis=1)
@@ -59,7 +61,7 @@ def as_pairs(
             reasons[reason] = lost
         keep &= passed
     depends = [n for n, column in zip(names, theta[known].T, strict=True) if _varies(usable[known], column)]
-    pairs = Pairs(theta, names, x, weights, schema, conditions, Dropped(reasons, tuple(depends)))
+    pairs = Pairs(theta, names, x, weights, schema, conditions, Dropped(reasons, tuple(depends)), groups)
     return pairs if keep.all() else pairs[keep]
 
 
@@ -87,10 +89,11 @@ def _conformed(
     x: Any, given: Any, schema: Schema | None, new_conditions: bool = False
 ) -> tuple[Observations, Schema, Conditions]:
     """With `new_conditions`, `given` may name columns, and add a part that `schema` lacks."""
-    by_name = new_conditions and _names_columns(given)
+    apart = schema.parts.get(GIVEN) if schema else None
+    by_name = names_columns(given) and not apart and (new_conditions or schema is not None)
     x = as_observations(_oriented(x, schema))
     if given is not None and not by_name:
-        values = Observations.of({GIVEN: as_table(given, "given")})
+        values = Observations.of({GIVEN: as_table(_as_part(given, apart), "given")})
         values = values[np.zeros(len(x), dtype=int)] if len(values) == 1 else values
         check_lengths(x=x, given=values)
         x = x.beside(values)
@@ -101,7 +104,7 @@ def _conformed(
         holders = [key for key, _ in own.locate(given)] if by_name else [GIVEN]
         schema = Schema(schema.parts | {key: own.parts[key] for key in holders if key not in schema.parts})
     schema.conform(x[:1].load())  # the rest is loaded later, and a mismatch should show now
-    conditions = schema.locate(given) if by_name else ()
+    conditions = schema.locate(given) if by_name and new_conditions else ()
     if GIVEN in schema.parts:
         conditions += tuple((GIVEN, i) for i in range(len(schema.parts[GIVEN].columns)))
     return x.map(schema.conform), schema, conditions
@@ -109,13 +112,26 @@ def _conformed(
 
 def _oriented(x: Any, schema: Schema | None) -> Any:
     """Some shapes can be read in two ways, and the schema settles which."""
-    sole = schema.parts.get(SOLE) if schema else None
-    if sole and sole.form == "Table" and is_flat(x) and len(x) == len(sole.columns) > 1:
-        return as_table(x, "x").values.T
-    return list(x) if sole and sole.form == "Sets" and isinstance(x, np.ndarray) and x.ndim == 3 else x
+    if schema is None:
+        return x
+    if isinstance(x, Mapping) and SOLE not in schema.parts:
+        return {key: as_row(x[key], getattr(schema.parts.get(key), "names", None)) for key in x}
+    return _as_part(x, schema.parts.get(SOLE))
 
 
-def _names_columns(given: Any) -> bool:
+def _as_part(data: Any, part: Part | None) -> Any:
+    if part and part.form == "Table":
+        data = as_row(data, part.names)
+        one_row = is_flat(data) and len(data) == len(part.columns) > 1
+        return as_table(data, "x").values.T if one_row else data
+    return (
+        list(data)
+        if part and part.form == "Sets" and isinstance(data, np.ndarray) and data.ndim == 3
+        else data
+    )
+
+
+def names_columns(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return len(given) <= MAX_PARAMETERS and all(isinstance(item, str | int) for item in given)
     return isinstance(given, str)

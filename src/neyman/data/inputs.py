@@ -8,7 +8,17 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from neyman.data.blocks import SOLE, Block, Cells, Sets, Table, default_names, match_columns, offsets_of
+from neyman.data.blocks import (
+    SOLE,
+    Block,
+    Cells,
+    Sets,
+    Table,
+    default_names,
+    find_columns,
+    match_columns,
+    offsets_of,
+)
 from neyman.data.observations import Observations
 from neyman.numerics import Array
 
@@ -35,6 +45,10 @@ def as_block(data: Any, what: str = "x") -> Block:
         return data
     if "awkward" in sys.modules and isinstance(data, sys.modules["awkward"].Array):
         return _from_awkward(data, what)
+    if isinstance(data, list | tuple) and len(data) and (first := _fields(data[0])):
+        return _from_columns(
+            {name: [(_fields(row) or {}).get(name, np.nan) for row in data] for name in first}, what
+        )
     if getattr(getattr(data, "dtype", None), "names", None):
         return _from_columns({name: data[name] for name in data.dtype.names}, what)
     frame = (
@@ -80,9 +94,36 @@ def as_table(data: Any, what: str) -> Table:
     return table
 
 
+def as_row(data: Any, names: Sequence[str] | None) -> Any:
+    """One row that carries names, as a table of those wanted. Anything else stays as it is.
+
+    A pandas row is a Series, as a column is. With one column wanted, only its name tells the two apart.
+    """
+    if not names or isinstance(data, Mapping) or not (fields := _fields(data)):
+        return data
+    if len(names) == 1 and names[0].casefold() not in map(str.casefold, fields):
+        return data
+    labels = list(fields)
+    return _from_columns(
+        {labels[i]: fields[labels[i]] for i in find_columns(names, labels, "the row")}, "the row"
+    )
+
+
+def _fields(row: Any) -> Mapping[str, Any] | None:
+    """The values of a dict, a named tuple, or a pandas Series with text for its index."""
+    if hasattr(row, "_asdict"):
+        return row._asdict()
+    if (
+        getattr(row, "ndim", None) == 1
+        and getattr(getattr(row, "index", None), "inferred_type", "") == "string"
+    ):
+        return row.to_dict()
+    return row if isinstance(row, Mapping) else None
+
+
 def as_theta(theta: Any, names: Sequence[str] | None = None) -> tuple[Array, tuple[str, ...]]:
     """(n, d) parameters and their names. With `names`, the columns are those, in that order."""
-    table = as_table(theta, "theta")
+    table = as_table(as_row(theta, names), "theta")
     if names is None:
         names = table.names or default_names("theta", table.values.shape[1])
     else:
@@ -121,8 +162,8 @@ def check_lengths(**parts: Any) -> None:
 def is_flat(data: Any) -> bool:
     """Whether `data` is a bare list of numbers, which may be one row as well as one column."""
     if isinstance(data, list | tuple):
-        return len(data) > 0 and np.ndim(data[0]) == 0
-    return getattr(data, "ndim", None) == 1
+        return len(data) > 0 and np.ndim(data[0]) == 0 and not isinstance(data[0], Mapping)
+    return getattr(data, "ndim", None) == 1 and not getattr(getattr(data, "dtype", None), "names", None)
 
 
 def _check_width(width: int, what: str) -> None:

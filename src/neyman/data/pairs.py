@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from neyman.data.blocks import match_columns, recode
+from neyman.data.inputs import as_row, as_table, is_flat
 from neyman.data.observations import Observations
 from neyman.data.schema import Schema
 from neyman.numerics import Array
-from neyman.numerics.samples import at_most, effective_size
+from neyman.numerics.samples import at_most, effective_size, split_rows
 
 Conditions = tuple[tuple[str, int], ...]  # where each known condition is: (part of x, column)
 SIZE = -1  # in place of a column: the logarithm of the number of elements in a set
@@ -52,12 +54,21 @@ class Pairs:
     schema: Schema
     conditions: Conditions
     dropped: Dropped
+    groups: Array | None = None  # a number that related rows share
 
     def __len__(self) -> int:
         return len(self.theta)
 
     def __getitem__(self, rows: Array | slice) -> Pairs:
-        return replace(self, theta=self.theta[rows], x=self.x[rows], weights=self.weights[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(
+            self, theta=self.theta[rows], x=self.x[rows], weights=self.weights[rows], groups=groups
+        )
+
+    @property
+    def independent(self) -> int:
+        """The number of groups, where a row that is related to no other is one."""
+        return len(self) if self.groups is None else len(np.unique(self.groups))
 
     @property
     def effective_size(self) -> float:
@@ -70,6 +81,7 @@ class Pairs:
         return replace(self, theta=self.theta[:, columns], names=tuple(self.names[i] for i in columns))
 
     def followed_by(self, other: Pairs) -> Pairs:
+        """For pairs without groups, as a simulator gives them."""
         return replace(
             self,
             theta=np.concatenate([self.theta, other.theta]),
@@ -80,8 +92,7 @@ class Pairs:
 
     def split(self, shares: list[float], rng: np.random.Generator) -> list[Pairs]:
         """Random disjoint parts with these shares of the rows, and a last one with the rest."""
-        cuts = (np.cumsum(shares) * len(self)).astype(int)
-        return [self[np.sort(rows)] for rows in np.split(rng.permutation(len(self)), cuts)]
+        return [self[rows] for rows in split_rows(len(self), shares, self.groups, rng)]
 
     def require(self, least: int, purpose: str) -> Pairs:
         if len(self) < least or self.effective_size < least - 0.5:
@@ -91,6 +102,14 @@ class Pairs:
                 f"Too few pairs: {purpose} needs at least {least:,}, and {len(self):,} are usable{worth}."
                 f"{dropped} Give or simulate more."
             )
+        if self.groups is not None:
+            groups = effective_size(np.bincount(self.groups, self.weights))
+            if groups < least / 4 - 0.5:
+                raise ValueError(
+                    f"Too few independent pairs: {purpose} needs {least / 4:,.0f} groups of related rows, "
+                    f"and these {len(self):,} rows form {groups:,.0f}. Give more objects. If rows that "
+                    "share a θ were simulated independently, pass groups=False, or --groups none."
+                )
         return self
 
 
@@ -102,7 +121,20 @@ def condition_values(conditions: Conditions, blocks: Any) -> Array:
 
 def condition_names(conditions: Conditions, schema: Schema) -> list[str]:
     def name(key: str, i: int) -> str:
-        part = schema.parts[key]
-        return "log(events)" if i == SIZE else part.columns[i] if part.names else f"{key}[{i}]"
+        return "log(events)" if i == SIZE else schema.column_names(key)[i]
 
     return [name(key, i) for key, i in conditions]
+
+
+def conditions_from(given: Any, conditions: Conditions, schema: Schema) -> Array:
+    """(n, g) values of the known conditions alone, matched by name and with their text numbered as in x."""
+    if given is None or not conditions:
+        if conditions or given is not None:
+            raise ValueError(
+                f"This belt has {len(conditions)} known conditions: pass their values as given=."
+            )
+        return np.empty((1, 0))
+    names = tuple(condition_names(conditions, schema))
+    labels = {name: texts for key, _ in conditions for name, texts in schema.parts[key].labels.items()}
+    table = match_columns(as_table(as_row(given, names), "given"), names, len(names), "given", is_flat(given))
+    return recode(table, {name: labels.get(name, ()) for name in table.labels}).values

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neyman.data.blocks import Table
-from neyman.data.schema import Part
+from neyman.data.schema import INFINITIES, Part
 from neyman.numerics import Array
 
 _CLIP = 12.0  # standard deviations; past this a linear column says nothing that its warped twin does not
@@ -73,7 +73,7 @@ def _unevenness(column: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A table as network input: numbers scaled, text one-hot, angles on a circle, and gaps marked."""
+    """A table as network input: numbers scaled, text one-hot, angles on a circle, and NaN and ±∞ marked."""
 
     numeric: Array
     linear: Scale
@@ -81,6 +81,7 @@ class Features:
     categories: dict[str, int]  # by column position
     periods: dict[str, float]  # by column position
     may_miss: Array
+    may_be_infinite: Array
 
     @classmethod
     def of(cls, table: Table, part: Part, periods: Mapping[int, float]) -> Features:
@@ -93,10 +94,19 @@ class Features:
             {str(i): count for i, count in categories.items()},
             {str(i): float(period) for i, period in periods.items()},
             part.may_miss,
+            part.may_be_infinite,
         )
 
     def __call__(self, table: Table) -> Array:
-        values = table.values
+        marks = [np.isnan(table.values[:, self.may_miss])]
+        marks += [
+            table.values[:, may] == value for may, value in zip(self.may_be_infinite, INFINITIES, strict=True)
+        ]
+        values = (
+            np.where(np.isinf(table.values), np.nan, table.values)
+            if self.may_be_infinite.any()
+            else table.values
+        )
         columns = [self.linear(values)[:, self.numeric].clip(-_CLIP, _CLIP)]
         if (curved := self.numeric & self.curved.warped).any():
             columns.append(self.curved(values)[:, curved].clip(-100, 100))
@@ -104,6 +114,5 @@ class Features:
         for i, period in self.periods.items():
             angle = values[:, [int(i)]] * (2 * np.pi / period)
             columns += [np.sqrt(2) * np.cos(angle), np.sqrt(2) * np.sin(angle)]
-        columns.append(np.isnan(values[:, self.may_miss]))
-        features = np.concatenate(columns, axis=1, dtype=np.float32)
-        return np.nan_to_num(features, copy=False) if self.may_miss.any() else features
+        features = np.concatenate(columns + marks, axis=1, dtype=np.float32)
+        return np.nan_to_num(features, copy=False) if any(mark.size for mark in marks) else features

@@ -25,7 +25,8 @@ from neyman.data.observations import Observations
 from neyman.numerics import Array
 
 MAX_CATEGORIES = 1_000
-ENOUGH_MISSING = 30  # a column with fewer gaps than this cannot teach what a gap means
+ENOUGH_MISSING = 30  # a column with fewer gaps, or infinities, than this cannot teach what they mean
+INFINITIES = (-np.inf, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +37,15 @@ class Part:
     names: tuple[str, ...] | None
     labels: dict[str, tuple[str, ...]]
     may_miss: Array
+    may_be_infinite: Array  # (2, k), in the order of INFINITIES
     grid: tuple[int, ...]
 
     @classmethod
     def of(cls, block: Block) -> Part:
         width = block.values.shape[1]
         if isinstance(block, Sets):
-            return cls(
-                type(block).__name__, block.names, {}, np.zeros(width, bool), getattr(block, "grid", ())
-            )
+            never = np.zeros((2, width), bool)
+            return cls(type(block).__name__, block.names, {}, never[0], never, getattr(block, "grid", ()))
         labels = {}
         for name, texts in block.labels.items():
             codes = block.values[:, (block.names or ()).index(name)]
@@ -56,7 +57,8 @@ class Part:
                 )
         missing = np.isnan(block.values)
         gaps = missing[~missing.all(axis=1)].sum(axis=0)
-        return cls("Table", block.names, labels, gaps >= ENOUGH_MISSING, ())
+        infinite = np.array([(block.values == value).sum(axis=0) for value in INFINITIES])
+        return cls("Table", block.names, labels, gaps >= ENOUGH_MISSING, infinite >= ENOUGH_MISSING, ())
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -83,12 +85,14 @@ class Part:
             return np.ones(len(block), dtype=bool)
         if isinstance(block, Sets):
             return np.bincount(block.owners[~finite.all(axis=1)], minlength=len(block)) == 0
-        return np.all(finite | (np.isnan(block.values) & self.may_miss), axis=1) & np.any(finite, axis=1)
+        known = finite | ((block.values == np.reshape(INFINITIES, (2, 1, 1))) & self.may_be_infinite[:, None])
+        known = known.any(axis=0)
+        return np.all(known | (np.isnan(block.values) & self.may_miss), axis=1) & np.any(known, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The parts of an observation, by name."""
+    """The parts of an observation, by name. With none, observations are taken as they come."""
 
     parts: dict[str, Part]
 
@@ -98,6 +102,21 @@ class Schema:
         if all(isinstance(block, Table) and block.values.shape[1] <= 200 for block in blocks.values()):
             blocks = x.sample(200_000).load()
         return cls({key: Part.of(block) for key, block in blocks.items()})
+
+    def column_names(self, key: str) -> tuple[str, ...]:
+        """Those of one part, for messages."""
+        part = self.parts[key]
+        return part.names or tuple(f"{key}[{i}]" for i in range(len(part.columns)))
+
+    def __str__(self) -> str:
+        def listed(key: str) -> str:
+            part, names = self.parts[key], self.column_names(key)
+            columns = ", ".join(names[:30]) + f" and {len(names) - 30:,} more" * (len(names) > 30)
+            columns = columns if part.names else f"{len(names):,} unnamed column" + "s" * (len(names) > 1)
+            form = "" if part.form == "Table" else f"{part.form.lower()} of "
+            return f"{key}: " * (key != SOLE) + form + columns
+
+        return "; ".join(map(listed, self.parts))
 
     def locate(self, wanted: Any) -> tuple[tuple[str, int], ...]:
         """Where columns of tables are, as (part, position)."""
@@ -113,11 +132,12 @@ class Schema:
         return {
             key: part.conform(blocks[key], key if key in (SOLE, GIVEN) else f"x[{key!r}]")
             for key, part in self.parts.items()
-        }
+        } or blocks
 
     def usable(self, blocks: Blocks) -> Array:
-        """Rows without an infinity, or a gap where the simulations had none."""
-        return np.logical_and.reduce([part.usable(blocks[key]) for key, part in self.parts.items()])
+        """Rows without a gap or an infinity where the simulations had none."""
+        parts = self.parts or {key: Part.of(block[:0]) for key, block in blocks.items()}
+        return np.logical_and.reduce([part.usable(blocks[key]) for key, part in parts.items()])
 
     def keep_usable(self, blocks: Blocks) -> tuple[Array, Blocks]:
         """Which rows are usable, and those rows."""

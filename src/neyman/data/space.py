@@ -126,8 +126,11 @@ class Space:
 def _draw(proposal: Any, n: int, rng: np.random.Generator) -> Array:
     if isinstance(proposal, list | tuple):
         return np.hstack([_draw(part, n, rng) for part in proposal])
-    if hasattr(proposal, "rvs"):
-        draws = proposal.rvs(size=n, random_state=rng)
+    if hasattr(proposal, "resample"):  # a kernel density
+        draws = proposal.resample(n, seed=rng).T
+    elif hasattr(proposal, "rvs"):  # one with vectors for parameters needs the size of the whole array
+        each = np.shape(proposal.median()) if hasattr(proposal, "median") else ()
+        draws = proposal.rvs(size=(n, *each) if each else n, random_state=rng)
     elif type(proposal).__module__.startswith("scipy"):
         draws = proposal.sample(n, rng=rng)
     elif hasattr(proposal, "event_shape"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neyman.data.blocks import Block, Blocks, Table
+from neyman.data.blocks import Blocks, Table, as_numbers
 from neyman.data.observations import Observations
 from neyman.data.scaling import Scale
 from neyman.numerics import Array
@@ -33,10 +33,10 @@ class Support:
     @serial_blas()
     def of(cls, x: Observations) -> Support:
         chunks = x.sample(100_000).chunks()
-        first = _describe(next(chunks))
-        values = np.concatenate([first, *map(_describe, chunks)]) if first.shape[1] <= 200 else first
+        first = as_numbers(next(chunks))
+        values = np.concatenate([first, *map(as_numbers, chunks)]) if first.shape[1] <= 200 else first
         scale = Scale.of(values[at_most(4_000, len(values))])
-        scaled = np.nan_to_num(scale(values))
+        scaled = np.nan_to_num(scale(values), posinf=0, neginf=0)
         # The thinner a tail, the further past the last simulation an ordinary observation can fall.
         ends = np.quantile(scaled, [0, min(10 / len(scaled), 0.2), max(1 - 10 / len(scaled), 0.8), 1], axis=0)
         slack = 0.1 * (ends[3] - ends[0])
@@ -56,7 +56,7 @@ class Support:
 
     @serial_blas()
     def unusual(self, blocks: Blocks) -> Array:
-        scaled = np.nan_to_num(self.scale(_describe(blocks))).clip(-1e9, 1e9)
+        scaled = np.nan_to_num(self.scale(as_numbers(blocks)), posinf=0, neginf=0).clip(-1e9, 1e9)
         outside = ((scaled < self.lower) | (scaled > self.upper)).any(axis=1)
         for block in blocks.values():
             if isinstance(block, Table) and block.names:
@@ -70,16 +70,3 @@ def _distance(points: Array, landmarks: Array) -> Array:
     parts = np.array_split(points, len(points) // 2_048 + 1)
     nearest = np.concatenate([(offsets - 2 * landmarks @ part.T).min(axis=0) for part in parts])
     return np.sqrt((nearest + (points**2).sum(axis=1)).clip(0))
-
-
-def _describe(blocks: Blocks) -> Array:
-    return np.concatenate([_numbers(block) for block in blocks.values()], axis=1, dtype=float)
-
-
-def _numbers(block: Block) -> Array:
-    """A table as it is, and each set as its size and the mean of its elements."""
-    if isinstance(block, Table):
-        return block.values
-    owners = block.owners
-    sums = np.column_stack([np.bincount(owners, column, len(block)) for column in block.values.T])
-    return np.column_stack([block.sizes, sums / block.sizes.clip(1)[:, None]])

@@ -10,6 +10,7 @@ from neyman.information.copula import best_freedom, gaussian, student
 from neyman.information.density import density_terms, gaussian_ratio, mixture_ratio
 from neyman.information.network import axes_for, network
 from neyman.information.ranked import FOLDS, Sample
+from neyman.numerics.forks import uses_jax
 from neyman.numerics.samples import mean_and_error
 
 Method = Callable[[Sample], Iterator[Terms]]  # fits one fold at a time, on demand
@@ -57,10 +58,11 @@ class Contest:
         if quarter is None:
             return True
         gains = self.terms.values[: len(quarter.values)] - quarter.values
-        rise, error = mean_and_error(gains, quarter.weights)
+        rise, error = mean_and_error(gains, quarter.weights, quarter.groups)
         return rise > _RISE + error
 
 
+@uses_jax
 def hold_contest(sample: Sample, seed: int) -> Contest:
     sample = sample.sharpened()
     contest = Contest(sample, partial(contrast_terms, "Gaussian copula", gaussian))

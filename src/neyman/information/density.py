@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from neyman.data import Table
+from neyman.data.input_check import as_pairs
 from neyman.information.contrast import Terms
 from neyman.information.copula import Canonical
 from neyman.information.ranked import Sample, is_continuous
@@ -35,7 +36,7 @@ def density_terms(critic: str, log_ratio: LogRatio, seed: int, sample: Sample) -
         return
     for training, held in sample.folds():
         values, excess = log_ratio(training, held) - excess[: len(held)], excess[len(held) :]
-        yield Terms(values, np.zeros(len(held)), held.weights, critic)
+        yield Terms(values, np.zeros(len(held)), held.weights, held.groups, critic)
 
 
 def gaussian_ratio(training: Sample, held: Sample) -> Array:
@@ -51,7 +52,9 @@ def mixture_ratio(training: Sample, held: Sample, seed: int) -> Array:
         return {f"set {key}": block for key, block in sets.items()} | scores
 
     model = MixturePosterior(components=2, max_steps=3_000, seed=seed)
-    model.fit(training.theta, parts(training), weights=training.weights)
+    model.fit_pairs(
+        as_pairs(training.theta, parts(training), weights=training.weights, groups=training.groups)
+    )
     log_normal = -(held.theta**2 + np.log(2 * np.pi)).sum(axis=1) / 2
     return model.log_posterior(held.theta, model.summarise(parts(held))) - log_normal
 

@@ -25,6 +25,7 @@ from neyman.nets.groups import Groups
 from neyman.nets.layers import MLP, Dense, constant, logsumexp
 from neyman.nets.training import Plan, compiled, full_precision, train
 from neyman.numerics import Array
+from neyman.numerics.samples import between_groups
 
 _GROUP = 32
 _WIDTH, _AXES, _COMPONENTS = 48, 8, 2
@@ -127,6 +128,7 @@ def axes_for(sample: Sample) -> int:
 
 def network(training: Sample, held: Sample, axes: int, sparse: bool, rng: np.random.Generator) -> Scores:
     cut = int(np.clip(len(training) / 8, min(200, len(training) / 4), 8_192))
+    cut = int(between_groups(np.array([cut]), training.groups)[0]) or cut
     watched, training = training[:cut], training[cut:]
     readers: dict[str, Reader] = {}
     first, trunk, length = training, None, 32

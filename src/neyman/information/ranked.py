@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from neyman.data import Observations, Table
 from neyman.numerics import Array
+from neyman.numerics.samples import between_groups
 
 FOLDS = 4
 _FEW_LEVELS = 12  # a numeric column with no more values than this may be a code for categories
@@ -20,24 +21,34 @@ Column = tuple[Array, bool]  # the values, and whether they stand for text
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows in random order. `sets` holds the parts of x that need an encoder, if there are any."""
+    """Rows in random order, those of a group together. `sets` holds any parts of x that need an encoder."""
 
     theta: Array
     x: Array
     sets: Observations | None
     weights: Array
+    groups: Array  # a row that is related to no other is one
 
     def __len__(self) -> int:
         return len(self.theta)
 
     def __getitem__(self, rows: Array | slice) -> Sample:
         sets = None if self.sets is None else self.sets[rows]
-        return Sample(self.theta[rows], self.x[rows], sets, self.weights[rows])
+        return Sample(self.theta[rows], self.x[rows], sets, self.weights[rows], self.groups[rows])
 
     def folds(self) -> Iterable[tuple[Sample, Sample]]:
         """(training, held out) for each fold. The held-out rows, end to end, are the sample."""
-        rows = np.arange(len(self))
-        return ((self[np.delete(rows, held)], self[held]) for held in np.array_split(rows, FOLDS))
+        return ((self[np.delete(np.arange(len(self)), held)], self[held]) for held in self.fold_rows())
+
+    def fold_rows(self) -> list[Array]:
+        cuts = np.cumsum([len(rows) for rows in np.array_split(self.groups, FOLDS)])[:-1]
+        return np.split(np.arange(len(self)), between_groups(cuts, self.groups))
+
+    def interleaved(self) -> Array:
+        """The rows in an order that takes one from each group in turn."""
+        place = np.arange(len(self))
+        starts = np.maximum.accumulate(place * (np.diff(self.groups, prepend=-1) != 0))
+        return np.argsort(place - starts, kind="stable")
 
     def reranked(self) -> Sample:
         """With the continuous columns as these rows alone would have scored them."""

@@ -18,7 +18,7 @@ from neyman.nets.encoders import Trunk
 from neyman.nets.heads import JointHead
 from neyman.numerics import Array
 from neyman.numerics.arrays import flattened
-from neyman.numerics.threads import over_rows
+from neyman.numerics.threads import on_calling_thread, over_rows
 
 
 @explained
@@ -76,7 +76,7 @@ class RatioClassifier(RatioModel):
         )
         inputs = np.block([[theta, x], [others, x]])
         labels, weights = np.repeat([1, 0], len(x)), np.tile(pairs.weights, 2)
-        self.odds = fit_weighted(fresh_copy(self.classifier, self.seed), inputs, labels, weights)
+        self.odds = fit_weighted(fresh_copy(self.classifier, self.seed), inputs, labels, weights, self.seed)
 
     def summarise(self, blocks: Blocks) -> Array:
         if self.classifier is None:
@@ -88,7 +88,7 @@ class RatioClassifier(RatioModel):
             return self.network.score(theta, summary).astype(float)
         lead, *parts = flattened(self.scale(theta), summary)
         inputs = np.hstack(parts)
-        chances = self.odds.predict_proba(inputs) if len(inputs) else np.empty((0, 2))
+        chances = on_calling_thread(self.odds.predict_proba, inputs) if len(inputs) else np.empty((0, 2))
         logs = np.log(chances.astype(float).clip(1e-12))
         return (logs[:, 1] - logs[:, 0]).reshape(lead)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from neyman.data import SOLE, Blocks, Sets, Table, offsets_of
 from neyman.data.glossary import explained
+from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_table
 from neyman.data.pairs import SIZE, Conditions, Pairs
 from neyman.models.model import RatioModel
@@ -51,8 +52,10 @@ class IndependentEvents(RatioModel):
         self.trained = None
         if self.model.training is None:
             sets: Any = pairs.x.load()[SOLE]
+            groups = sets.owners if pairs.groups is None else pairs.groups[sets.owners]
             theta, weights = Table(pairs.theta[sets.owners], pairs.names), pairs.weights[sets.owners]
-            self.trained = copy.copy(self.model).fit(theta, Table(sets.values, sets.names), weights=weights)
+            events = as_pairs(theta, Table(sets.values, sets.names), weights=weights, groups=groups)
+            self.trained = copy.copy(self.model).fit_pairs(events)
         if len(self._of_one.fitted.space) not in _NODES:
             raise ValueError(f"Events can be added up for at most {max(_NODES)} parameters.")
         self.bias = np.zeros(_NODES[len(pairs.names)] ** len(pairs.names))

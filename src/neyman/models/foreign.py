@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from typing import Any
 
@@ -13,6 +14,7 @@ from neyman.data.inputs import as_array
 from neyman.data.pairs import Pairs
 from neyman.data.scaling import Features
 from neyman.numerics import Array
+from neyman.numerics.threads import on_calling_thread
 
 
 def tables_of(blocks: Blocks, user: Any) -> dict[str, Table]:
@@ -69,7 +71,7 @@ def predict(predictor: Any, x: Any) -> Array:
             for module, mode in modes.items():
                 module.training = mode
     else:
-        result = getattr(predictor, "predict", predictor)(x)
+        result = on_calling_thread(getattr(predictor, "predict", predictor), x)
     values = as_array(result, "The prediction").astype(float)
     if values.shape[:1] != (len(x),):
         raise ValueError(f"The predictor gave shape {values.shape} for {len(x)} rows. It must give (n, d).")
@@ -88,10 +90,32 @@ def fresh_copy(estimator: Any, seed: int) -> Any:
     return copy.set_params(**unseeded) if unseeded else copy
 
 
-def fit_weighted(estimator: Any, x: Any, y: Array, weights: Array) -> Any:
+def fit_weighted(estimator: Any, x: Any, y: Array, weights: Array, seed: int) -> Any:
+    """The fitted estimator; of a search, the best one. One that takes no weights gets rows drawn by them."""
     if np.ptp(weights) == 0:
         estimator.fit(x, y)
+    elif keyword := _weight_keyword(estimator):
+        estimator.fit(x, y, **{keyword: weights / weights.mean()})
     else:
-        step = f"{estimator.steps[-1][0]}__" if hasattr(estimator, "steps") else ""
-        estimator.fit(x, y, **{f"{step}sample_weight": weights / weights.mean()})
-    return estimator
+        rng = np.random.default_rng(seed)
+        places = (np.arange(len(y)) + rng.random()) / len(y) * weights.sum()
+        rows = np.searchsorted(np.cumsum(weights), places).clip(max=len(y) - 1)
+        estimator.fit(x.iloc[rows] if hasattr(x, "iloc") else x[rows], y[rows])
+    return getattr(estimator, "best_estimator_", estimator)
+
+
+def _weight_keyword(estimator: Any) -> str | None:
+    """The argument of `fit` that carries weights to the last step, if every estimator inside takes them."""
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        return (inner := _weight_keyword(last)) and f"{name}__{inner}"
+    settings = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
+    inside = [settings.get(name) for name in ("estimator", "regressor", "final_estimator")]
+    inside += [member for _, member in settings.get("estimators", ())]
+    keywords = {_weight_keyword(member) for member in inside if hasattr(member, "fit")}
+    takes = inspect.signature(estimator.fit).parameters
+    if "sample_weight" in takes:
+        return "sample_weight" if keywords <= {"sample_weight"} else None
+    passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    alone = len(keywords) == 1 and ("estimators" not in settings or keywords == {"sample_weight"})
+    return keywords.pop() if passes_on and alone else None

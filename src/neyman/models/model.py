@@ -11,11 +11,12 @@ import numpy as np
 from neyman.data import Blocks
 from neyman.data.blocks import default_names
 from neyman.data.glossary import explained
-from neyman.data.input_check import as_pairs, read_x, row_by_row, schema_of
+from neyman.data.input_check import read_x, row_by_row, schema_of
 from neyman.data.inputs import as_theta
 from neyman.data.pairs import Dropped, Pairs
 from neyman.data.results import Estimate, Information
 from neyman.data.schema import Schema
+from neyman.data.screening import screened
 from neyman.data.space import Space
 from neyman.data.support import Support
 from neyman.models.prior import Prior
@@ -51,10 +52,16 @@ class Model:
 
     training: TrainingSet | None = None
     least_pairs = 50
+    learns = True  # False for one that came trained, which pairs only tell their names and range
 
-    def fit(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Self:
+    def fit(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None, groups: Any = None) -> Self:
         """Learn from pairs, and return this model. Rows that cannot be used are counted in `dropped`."""
-        return self.fit_pairs(as_pairs(theta, x, weights=weights, given=given))
+        pairs, notes = screened(theta, x, weights=weights, given=given, groups=groups)
+        notes.warn()
+        self.fit_pairs(pairs)
+        if self.learns:
+            self.require_informative(pairs)
+        return self
 
     @serial_blas()
     def fit_pairs(self, pairs: Pairs) -> Self:
@@ -67,6 +74,32 @@ class Model:
 
     def _learn(self, pairs: Pairs) -> None:
         raise NotImplementedError
+
+    def require_informative(self, pairs: Pairs) -> None:
+        """Undo the fit, with an error, unless it tells which of two θ gave which x better than a guess."""
+        for most in (500, 5_000, 200_000):  # only a weak dependence needs many rows
+            some = pairs.sample(most)
+            summary = np.concatenate([self.summarise(blocks) for blocks in some.x.chunks()])
+            order = np.random.default_rng(0).permutation(len(some))
+            other = order[::-1][np.argsort(order)]  # rows swap their θ two by two
+            lead = self._closeness(some.theta, summary) - self._closeness(some.theta[other], summary)
+            gains = np.log(2) - np.logaddexp(0, -np.nan_to_num(lead + lead[other]).clip(-5, 50))
+            gain, error = mean_and_error(gains, some.weights)
+            if gain > max(3 * error, 3 / len(some)):
+                return
+            if len(some) == len(pairs):
+                break
+        self.training = None
+        raise ValueError(
+            f"Training ended no better than a constant guess: {self!r} learned nothing about "
+            f"{', '.join(pairs.names)}. Check that theta and x have the same rows in the same order, and "
+            "that x depends on theta. Then use the default settings, or give more pairs."
+        )
+
+    def _closeness(self, theta: Array, summary: Array) -> Array:
+        """(n,) the log-likelihood of each θ, up to a term in x alone."""
+        centre, covariance = self.moments(summary)
+        return -((theta - centre) ** 2 / np.diagonal(covariance, axis1=1, axis2=2)).sum(axis=1) / 2
 
     def summarise(self, blocks: Blocks) -> Array:
         """(n, k) numbers that hold all that the model needs to know of each x."""
@@ -140,6 +173,9 @@ class RatioModel(Model):
         """
         raise NotImplementedError
 
+    def _closeness(self, theta: Array, summary: Array) -> Array:
+        return self.score(theta, summary)
+
     def best_fit(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
         """The (n, d) θ with the highest score in a box, and the (n,) scores there.
 
@@ -189,11 +225,13 @@ class RatioModel(Model):
         training = self.fitted
         return row_by_row(normalised, training.schema, as_theta(theta, training.space.names)[0], x, given)
 
-    def information(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None) -> Information:
+    def information(
+        self, theta: Any, x: Any, *, weights: Any = None, given: Any = None, groups: Any = None
+    ) -> Information:
         """E[log p(x|θ)/p(x)] in nats: the mutual information that the model captures, in unseen pairs."""
         training = self.fitted
         theta, _ = as_theta(theta, training.space.names)
-        pairs = as_pairs(theta, x, weights=weights, given=given, schema=training.schema)
+        pairs, _ = screened(theta, x, weights=weights, given=given, groups=groups, schema=training.schema)
         return self.information_in(pairs.require(20, "the information"))
 
     def information_in(self, pairs: Pairs) -> Information:
@@ -209,4 +247,5 @@ class RatioModel(Model):
         terms = own - np.where(draws < len(prior.draws), mean, np.logaddexp(mean, own - np.log(draws)))
         terms = np.logaddexp(terms + np.log1p(-1e-4), np.log(1e-4))  # still a bound, and safe from outliers
         capped = np.mean(terms > np.log(len(prior.draws)) - 1.5) > 0.1
-        return Information(*mean_and_error(terms, pairs.weights[rows]), bool(capped))
+        used = pairs[rows]
+        return Information(*mean_and_error(terms, used.weights, used.groups), bool(capped))

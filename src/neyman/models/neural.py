@@ -18,6 +18,7 @@ from neyman.nets.critic import Objective
 from neyman.nets.encoders import Reader, Trunk, build_encoders
 from neyman.nets.training import History, Plan, Static, compiled, full_precision, train
 from neyman.numerics import Array
+from neyman.numerics.forks import uses_jax
 
 _HELD_OUT_SHARES: list[Any] = [1, 1, 1 / 4, 1 / 32]
 
@@ -34,6 +35,7 @@ class Network:
     history: History
     held_out: Array  # the loss on each held-out batch; networks with one seed and objective share batches
 
+    @uses_jax
     def summarise(self, blocks: Blocks) -> Array:
         n = len(next(iter(blocks.values())))
         if n == 0:
@@ -76,6 +78,7 @@ def default_hidden(features: int, d: int) -> tuple[int, ...]:
     return (32, 32) if features + d <= 2 else (64, 64) if features + d <= 12 else (128, 128)
 
 
+@uses_jax
 def train_network(
     pairs: Pairs,
     build: Any,
@@ -121,13 +124,13 @@ def train_network(
     plan = Plan(
         # A fast encoder would memorise a few thousand pairs before the warm-up is over.
         rate=learning_rate or (float(np.clip(n / 4e6, 2e-4, 3e-3)) if encoded else 1e-2),
-        decay=min(0.03 + 60 * max(columns, 5) / n, 0.5) if l2 is None else 0.0,
+        decay=min(0.03 + 60 * max(columns, 5) / training.independent, 0.5) if l2 is None else 0.0,
         l2=l2 or 0.0,
         runs_per_round=max(int(min(max(n / 3 / batches.rows, checked), longest_round / batches.length)), 1),
         patience=int(np.clip(2 * n / BATCH, 256, 768)),
         large=encoded,
         warm_steps=int(np.clip(10 * n / BATCH, 128, 768)) if several else 128,
-        repeats=checked * batches.rows / len(held),
+        repeats=checked * batches.rows / held.independent,
         max_steps=max_steps,
     )
     critic, history, losses = train(

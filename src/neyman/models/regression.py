@@ -16,6 +16,7 @@ from neyman.models.foreign import apply_features, as_given, fit_weighted, fresh_
 from neyman.models.mixture import MixturePosterior
 from neyman.models.model import Model
 from neyman.numerics import Array
+from neyman.numerics.samples import split_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,11 @@ class Estimators:
         # Trees and kernels have absolute thresholds, so both sides are brought to order one.
         unit, mean = pairs.theta.std(axis=0), pairs.theta.mean(axis=0)
         origin = np.where(np.abs(mean) > 10 * unit, pairs.theta.min(axis=0) - unit, 0)
-        features = None if hasattr(estimator, "steps") else scaled_features(pairs, estimator)
-        copies = cls([fresh_copy(estimator, seed) for _ in unit], features, origin, unit)
-        x = copies._inputs(pairs.x.load())
-        for copy, target in zip(copies.estimators, ((pairs.theta - origin) / unit).T, strict=True):
-            fit_weighted(copy, x, target, pairs.weights)
-        return copies
+        prepares = hasattr(estimator, "steps") or hasattr(getattr(estimator, "estimator", None), "steps")
+        copies = cls([estimator], None if prepares else scaled_features(pairs, estimator), origin, unit)
+        x, targets = copies._inputs(pairs.x.load()), ((pairs.theta - origin) / unit).T
+        fits = [fit_weighted(fresh_copy(estimator, seed), x, y, pairs.weights, seed) for y in targets]
+        return replace(copies, estimators=fits)
 
     def _inputs(self, blocks: Blocks) -> Any:
         if self.features is None:
@@ -92,14 +92,13 @@ class Regression(Model):
         if self._came_trained():
             predictions = np.concatenate([self._predict(blocks) for blocks in pairs.x.chunks()])
         else:
-            fold = np.random.default_rng(self.seed).permutation(len(pairs)) % (
-                3 if self.regressor is not None else 2
-            )
-            predictions = np.empty_like(pairs.theta)
-            for k in range(fold.max() + 1):
-                self.folds.append(self._fit_fold(pairs[fold != k]))
-                held = pairs.x[fold == k].chunks()
-                predictions[fold == k] = np.concatenate([_fold_mean(self.folds[k], part) for part in held])
+            count, predictions = 2 if self.regressor is None else 3, np.empty_like(pairs.theta)
+            rng = np.random.default_rng(self.seed)
+            for held in split_rows(len(pairs), [1 / count] * (count - 1), pairs.groups, rng):
+                self.folds.append(fold := self._fit_fold(pairs[np.delete(np.arange(len(pairs)), held)]))
+                predictions[held] = np.concatenate(
+                    [_fold_mean(fold, part) for part in pairs.x[held].chunks()]
+                )
         if predictions.shape != pairs.theta.shape or not np.isfinite(predictions).all():
             raise ValueError(
                 f"The regressor must predict finite values of shape {pairs.theta.shape}, one column a "
@@ -110,7 +109,9 @@ class Regression(Model):
             residuals = replace(pairs, theta=pairs.theta - predictions)
         else:
             clues = {**(pairs.x.load() if narrow else {}), "prediction": Table(predictions)}
-            residuals = as_pairs(pairs.theta - predictions, Observations.of(clues), weights=pairs.weights)
+            residuals = as_pairs(
+                pairs.theta - predictions, Observations.of(clues), weights=pairs.weights, groups=pairs.groups
+            )
         self.spread = MixturePosterior(components=1, seed=self.seed).fit_pairs(residuals)
 
     def _fit_fold(self, pairs: Pairs) -> Any:

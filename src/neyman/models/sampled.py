@@ -11,6 +11,7 @@ from neyman.data import Blocks
 from neyman.data.glossary import explained
 from neyman.data.inputs import as_array
 from neyman.data.pairs import Pairs
+from neyman.models import sbi_posteriors
 from neyman.models.foreign import as_given
 from neyman.models.model import Model
 from neyman.numerics import Array
@@ -31,6 +32,7 @@ class SampledPosterior(Model):
     """
 
     least_pairs = 2
+    learns = False
 
     def __init__(self, posterior: Any, *, samples: int = 500, seed: int = 0) -> None:
         self.posterior, self.samples, self.seed = posterior, samples, seed
@@ -51,19 +53,7 @@ class SampledPosterior(Model):
         """
         rng = np.random.default_rng([self.seed, zlib.crc32(x.tobytes())])
         if hasattr(self.posterior, "sample_batched"):
-            import torch
-
-            with torch.random.fork_rng(devices=[]), torch.no_grad():
-                torch.manual_seed(int(rng.integers(2**63)))
-                # Rejection can run for ever on an x that the posterior puts outside its prior.
-                direct = (
-                    {"reject_outside_prior": False} if hasattr(self.posterior, "posterior_estimator") else {}
-                )
-                observed = torch.tensor(x, dtype=torch.float32)
-                draws = self.posterior.sample_batched(
-                    (count,), x=observed, show_progress_bars=False, **direct
-                )
-            return as_array(draws, "The posterior's draws").swapaxes(0, 1)
+            return sbi_posteriors.sample(self.posterior, x, count, rng)
         if not callable(self.posterior):
             raise ValueError("posterior must be an sbi posterior, or a function sampler(x, samples, rng).")
         draws = as_array(self.posterior(x, count, rng), "The sampler's draws")
@@ -94,8 +84,4 @@ class SampledPosterior(Model):
             theta: (n, m, d) values.
             x: an (n, k) array.
         """
-        import torch
-
-        at, observed = (torch.tensor(array, dtype=torch.float32) for array in (theta.swapaxes(0, 1), x))
-        values = self.posterior.log_prob_batched(at, observed, norm_posterior=False)
-        return as_array(values, "The posterior's density").T
+        return sbi_posteriors.log_density(self.posterior, theta, x)

@@ -6,6 +6,7 @@ the pairs can stream from disk.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,10 +23,13 @@ from jax.flatten_util import ravel_pytree
 from neyman.data.results import Result
 from neyman.numerics import Array
 from neyman.numerics.progress import progress
-from neyman.numerics.threads import stop_point
+from neyman.numerics.threads import CORES, cores, stop_point
 
 _GAIN = 1e-3  # nats; less does not count as progress, and the bar rises as training drags on
 _AVERAGING = 0.02  # the share of each step in the running average of the weights
+
+if cores() < CORES:  # XLA sizes its own pool when it starts, and knows none of the usual limits
+    os.environ.setdefault("PJRT_NPROC", str(cores()))
 
 # Small networks spend longer in the compiler than in training, and these settings halve that time.
 compiled = partial(

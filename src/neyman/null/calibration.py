@@ -59,6 +59,7 @@ class Calibration:
     summary: Array
     conditions: Array
     weights: Array
+    groups: Array | None
     outcomes: Outcomes | None
 
     @cached_property

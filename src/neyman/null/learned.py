@@ -18,11 +18,11 @@ from neyman.null.edges import Edges
 from neyman.null.learning import basis_for, learn_parts, least_favourable, nuisance_values
 from neyman.null.neighbours import Repaired
 from neyman.null.one_sided import OneSided, band_rows
-from neyman.null.protocol import GRID_COUNTS, CalibratedNull, score_excess
-from neyman.null.regressors import Regressors
+from neyman.null.protocol import GRID_COUNTS, LEAST_BEYOND, CalibratedNull, score_excess
+from neyman.null.regressors import Quantiles, Regressors
 from neyman.numerics import Array
 from neyman.numerics.optimise import Batched, lattice
-from neyman.numerics.samples import effective_size, local_precision
+from neyman.numerics.samples import effective_size, local_precision, variance_inflation
 from neyman.numerics.smoothing import Axis
 from neyman.numerics.threads import over_rows, serial_blas
 from neyman.statistics import Statistic
@@ -36,11 +36,11 @@ class LearnedNull(CalibratedNull):
     statistic: Statistic
     pairs: Calibration
     seed: int
-    regressors: Regressors | None  # the user's, in place of the built-in estimate
+    regressors: Quantiles | None  # the user's, in place of the built-in estimate
     # The rest is fitted to those.
     edges: Edges
     axes: tuple[Axis, ...]  # of the parameters of interest
-    continuous: Any  # None if every outcome is an atom
+    continuous: Any  # None if every outcome is an atom, or there are regressors
     atoms: Atoms | None
     nuisances: Array  # (candidates, q): the p-value is the largest over these
     span: Array  # the statistic's least, typical and greatest value
@@ -49,7 +49,11 @@ class LearnedNull(CalibratedNull):
     @classmethod
     @serial_blas()
     def fit(
-        cls, statistic: Statistic, pairs: Calibration, seed: int, regressors: Regressors | None = None
+        cls,
+        statistic: Statistic,
+        pairs: Calibration,
+        seed: int,
+        regressors: Regressors | Quantiles | None = None,
     ) -> LearnedNull:
         p, points = pairs.interest, pairs.points
         t = statistic.paired(pairs.theta[:, :p], pairs.summary)
@@ -59,15 +63,18 @@ class LearnedNull(CalibratedNull):
             )
         signed = isinstance(statistic, OneSided)  # it has allowed for the bounds already
         edges = statistic.edges if isinstance(statistic, OneSided) else Edges.of(statistic, pairs)
-        basis, precision = basis_for(pairs, None if signed else edges), local_precision(points, pairs.weights)
+        basis = basis_for(pairs, None if signed else edges)
+        precision = local_precision(points, pairs.weights, _inflation(t, pairs))
+        if isinstance(regressors, Regressors):
+            regressors = regressors.fit(points, t, precision, seed)
         atoms, continuous = (
-            (None, regressors.fit(points, t, precision, seed))
+            (None, None)
             if regressors
             else learn_parts(statistic, pairs, t, precision, basis, None if signed else edges, seed)
         )
         nuisances = nuisance_values(pairs.space, p, 32 if atoms else 512)
         if not atoms and len(nuisances) > 1:
-            nuisances = least_favourable(nuisances, continuous, points, p, t)
+            nuisances = least_favourable(nuisances, regressors or continuous, points, p, t)
         span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
         fitted = edges, basis.axes[:p], continuous, atoms, nuisances, span, float(precision.sum())
         return cls(statistic, pairs, seed, regressors, *fitted)
@@ -90,6 +97,9 @@ class LearnedNull(CalibratedNull):
         return f"calibrated on {self.size:,.0f} effective pairs, {kind}"
 
     def method(self) -> str:
+        if self.regressors:
+            name = type(self.regressors.estimators[0]).__name__
+            return f"Its quantiles were fitted by {name} to {len(self.pairs.theta):,} calibration pairs."
         learned = "Its distribution was"
         if self.atoms and self.continuous:
             learned = "Its distribution, with frequent discrete outcomes treated one by one, was"
@@ -129,9 +139,9 @@ class LearnedNull(CalibratedNull):
             [np.repeat(theta[:, None], count, 1), np.tile(self.nuisances, (n, 1, 1))], axis=2
         )
         smooth = None
-        if self.continuous is not None:
+        if continuous := self.regressors or self.continuous:
             known = np.repeat(conditions, count, axis=0)
-            smooth = self.continuous.at(np.hstack([points.reshape(n * count, points.shape[2]), known]))
+            smooth = continuous.at(np.hstack([points.reshape(n * count, points.shape[2]), known]))
         exact = self.atoms.at(self.statistic, theta, points, conditions) if self.atoms and n else None
 
         def score(t: Array) -> Array:
@@ -245,9 +255,8 @@ class LearnedNull(CalibratedNull):
 
     def one_sided(self, direction: int) -> CalibratedNull:
         statistic = OneSided(self.statistic, self.edges, direction)
-        return self.fit(
-            statistic, replace(self.pairs, summary=statistic.extend(self.pairs.summary)), self.seed
-        )
+        pairs = replace(self.pairs, summary=statistic.extend(self.pairs.summary))
+        return self.fit(statistic, pairs, self.seed, self.regressors and self.regressors.one_sided)
 
     def typical_at(self, value: float) -> Array:
         nearest = self.pairs.summary[np.argsort(np.abs(self.pairs.theta[:, 0] - value))[:3_000]]
@@ -259,4 +268,12 @@ class LearnedNull(CalibratedNull):
         resolution = np.interp(value, [self.space.lower[0], self.space.upper[0]], self.edges.resolution[:, 0])
         distance = np.abs(self.pairs.theta[:, 0] - value)
         near = distance <= max(2 * resolution, np.sort(distance)[20])
-        return effective_size(self.pairs.weights[near]), len(near)
+        t = self.statistic.paired(self.pairs.theta[:, :1], self.pairs.summary)
+        nearby = effective_size(self.pairs.weights[near], _inflation(t, self.pairs)[near])
+        reach = LEAST_BEYOND / (1 - self.regressors.levels[-1]) if self.regressors else np.inf
+        return min(nearby, reach), len(near)
+
+
+def _inflation(t: Array, pairs: Calibration) -> Array:
+    ranks = t if pairs.groups is None else np.searchsorted(np.sort(t), t)
+    return variance_inflation(ranks, pairs.points, pairs.groups)

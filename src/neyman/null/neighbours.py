@@ -135,7 +135,7 @@ class _Windows(NamedTuple):
         kernel, powers = self.weights[rows] * (1 - offset**2), np.array([offset**0, offset, offset**2])
         shares = kernel * (np.linalg.inv((powers * kernel) @ powers.T + 1e-6 * np.eye(3))[0] @ powers)
         determined = abs(shares.sum() - 1) < 1e-3 and shares @ shares < 0.05
-        return rows, shares, 1 / (shares @ shares) if determined else 0.0
+        return rows, shares, 1 / (shares @ (shares / self.weights[rows])) if determined else 0.0
 
     def measure(self, node: int) -> Array:
         """The effective size, the watched quantiles and the shares below them, and then the rungs."""

@@ -15,6 +15,7 @@ from neyman.numerics import Array
 from neyman.numerics.optimise import Batched
 from neyman.statistics import Statistic
 
+LEAST_BEYOND = 3  # a p-value is quoted once this many simulations are expected beyond the observation
 GRID_COUNTS = {1: [25, 97, 385, 1_537], 2: [25, 49, 97, 193], 3: [13, 25, 49]}  # nodes along each axis
 
 

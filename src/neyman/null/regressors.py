@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from neyman.data.inputs import check_level
 from neyman.data.scaling import Scale
@@ -16,24 +16,31 @@ from neyman.numerics import Array
 from neyman.numerics.quantile_table import QuantileTable
 
 LEVELS = (0.5, 0.6827, 0.9, 0.95, 0.99)
+_ONE_SIDED_LEVELS = ndtr(np.linspace(-2.5, 3.5, 13))  # CLs is a ratio of p-values, which may be any two
 
 
 @dataclass(frozen=True, eq=False)
 class Regressors:
-    """The user's regressor, unfitted, set to each of the rising `levels`."""
+    """The user's regressor, unfitted, set to each of the rising `levels`, and to those that limits need."""
 
     estimators: tuple[Any, ...]
     levels: Array
+    one_sided: Regressors | None = None
 
     @classmethod
-    def of(cls, regressor: Any, levels: Sequence[float], seed: int) -> Self:
-        rising = sorted(map(check_level, levels))
-        return cls(tuple(_at_level(regressor, level, seed) for level in rising), np.array(rising))
+    def of(cls, regressor: Any, levels: Sequence[float], seed: int) -> Regressors:
+        def at(rising: Array) -> tuple[Any, ...]:
+            return tuple(_at_level(regressor, float(level), seed) for level in rising)
+
+        rising = np.array(sorted(map(check_level, levels)))
+        return cls(at(rising), rising, cls(at(_ONE_SIDED_LEVELS), _ONE_SIDED_LEVELS))
 
     def fit(self, points: Array, t: Array, weights: Array, seed: int) -> Quantiles:
         scale, unit = Scale.of(points), float(np.subtract(*np.quantile(t, [0.9, 0.1]))) or 1.0
-        fits = (fit_weighted(fresh_copy(e, seed), scale(points), t / unit, weights) for e in self.estimators)
-        return Quantiles(tuple(fits), self.levels, scale, unit)
+        fits = (
+            fit_weighted(fresh_copy(e, seed), scale(points), t / unit, weights, seed) for e in self.estimators
+        )
+        return Quantiles(tuple(fits), self.levels, scale, unit, self.one_sided)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +51,7 @@ class Quantiles:
     levels: Array
     scale: Scale
     unit: float
+    one_sided: Regressors | None
 
     def at(self, points: Array) -> Callable[[Array], Array]:
         if not len(points):

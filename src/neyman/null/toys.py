@@ -20,6 +20,7 @@ from neyman.null.protocol import CalibratedNull, score_excess
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows
 from neyman.numerics.optimise import Batched
+from neyman.numerics.threads import on_calling_thread
 from neyman.simulation import Simulator, simulate_at
 
 _KEPT = 20_000_000  # simulated values of the statistic held for reuse
@@ -42,6 +43,19 @@ class ToyNull(CalibratedNull):
     lock: Any = field(default_factory=threading.RLock, init=False)  # simulators need not be thread-safe
     cache: OrderedDict[Any, Array] = field(default_factory=OrderedDict, init=False)
     held: list[int] = field(default_factory=lambda: [0], init=False)  # the number of values in the cache
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy simulates in its own process."""
+        return ToyNull, (
+            self.statistic,
+            self.pairs,
+            self.edges,
+            self.simulator,
+            self.schema,
+            self.size,
+            self.seed,
+            None,
+        )
 
     def __str__(self) -> str:
         return f"{self.size:,} toys at each θ"
@@ -84,8 +98,13 @@ class ToyNull(CalibratedNull):
         count = np.diff([0, *self._stages])[stage]
         with self.lock:
             theta = np.tile(point[self.pairs.space.index(self.pairs.original)], (count, 1))
-            x = simulate_at(
-                self.simulator, theta, seed=(self.seed, stage), executor=self.executor, least_rows=2_000
+            x = on_calling_thread(
+                simulate_at,
+                self.simulator,
+                theta,
+                seed=(self.seed, stage),
+                executor=self.executor,
+                least_rows=2_000,
             )
         chunks = self.schema.usable_chunks(read_x(x, schema=self.schema))
         return np.concatenate([self.statistic.summarise(blocks) for _, blocks in chunks])

@@ -16,14 +16,19 @@ def flattened(theta: Array, summary: Array) -> tuple[tuple[int, ...], Array, Arr
     return lead, theta, summary
 
 
-def distinct_rows(rows: Array) -> tuple[Array, Array]:
-    """The first place of each different row, and which of those each row is. Rows are compared by a hash."""
+def row_keys(rows: Array) -> Array:
+    """(n,) hashes of the rows."""
     bits = np.ascontiguousarray(rows + 0.0, dtype=float).view(np.uint64)
     keys = np.zeros(len(rows), dtype=np.uint64)
     for column in bits.T:
         keys = (keys ^ column) * np.uint64(0x9E3779B97F4A7C15)
         keys ^= keys >> np.uint64(32)
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+    return keys
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The first place of each different row, and which of those each row is."""
+    return np.unique(row_keys(rows), return_index=True, return_inverse=True)[1:]
 
 
 def in_place(values: Array, usable: Array, fill: Any = np.nan) -> Array:

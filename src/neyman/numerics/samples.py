@@ -1,5 +1,7 @@
 """What any sample of rows needs: thinning, ordering, binning, and weights."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from neyman.numerics import Array
@@ -12,15 +14,58 @@ def at_most(most: int, n: int) -> Array:
     return ((steps + steps * 0.6180339887 % 1) * stride).astype(int)
 
 
-def effective_size(weights: Array) -> float:
-    """The number of unweighted rows that would be as precise (Kish)."""
+def effective_size(weights: Array, inflation: Array | float = 1.0) -> float:
+    """The number of independent, unweighted rows that would be as precise (Kish)."""
     relative = weights / weights.max()
-    return float(relative.sum() ** 2 / (relative**2).sum())
+    return float(relative.sum() ** 2 / (relative**2 * inflation).sum())
 
 
-def mean_and_error(values: Array, weights: Array) -> tuple[float, float]:
+def variance_inflation(values: Array, points: Array, groups: Array | None) -> Array:
+    """(n,) 1 + ρ (m - 1): how many rows it takes, in a group of m, to tell as much as an independent one.
+
+    ρ is the correlation of `values` within groups, apart from their trend over `points`, plus its error.
+    """
+    if groups is None:
+        return np.ones(len(values))
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    residual, couples = values.astype(float), (sizes * (sizes - 1.0)).sum()
+    for rows in np.array_split(along_curve(points), max(1, len(sizes) // 50)):
+        residual[rows] -= residual[rows].mean()
+    if not couples or not residual.any():
+        return sizes[group].astype(float)
+    products = (np.bincount(group, residual) ** 2).sum() - residual @ residual
+    correlation = products / couples / np.mean(residual**2) + np.sqrt(2 / couples)
+    return 1 + np.clip(correlation, 0, 1) * (sizes[group] - 1)
+
+
+def mean_and_error(values: Array, weights: Array, groups: Array | None = None) -> tuple[float, float]:
     mean = np.average(values, weights=weights)
-    return float(mean), float(np.linalg.norm((values - mean) * (weights / weights.sum())))
+    shifts = (values - mean) * (weights / weights.sum())
+    return float(mean), float(np.linalg.norm(shifts if groups is None else np.bincount(groups, shifts)))
+
+
+def shuffled(n: int, groups: Array | None, rng: np.random.Generator) -> Array:
+    """The rows in a random order, in which those of each group follow one another."""
+    if groups is None:
+        return rng.permutation(n)
+    return np.argsort(rng.permutation(groups.max() + 1)[groups], kind="stable")
+
+
+def between_groups(cuts: Array, groups: Array | None) -> Array:
+    """Places at which to cut `shuffled` rows, each moved to the nearest end of a group."""
+    if groups is None:
+        return cuts
+    ends = np.concatenate([[0], np.flatnonzero(np.diff(groups)) + 1, [len(groups)]])
+    return ends[np.abs(ends[:, None] - cuts).argmin(axis=0)]
+
+
+def split_rows(
+    n: int, shares: Sequence[float], groups: Array | None, rng: np.random.Generator
+) -> list[Array]:
+    """Random parts with these shares of the rows, and a last one with the rest. No group is parted."""
+    order = shuffled(n, groups, rng)
+    cuts = between_groups((np.cumsum(shares) * n).astype(int), None if groups is None else groups[order])
+    return [np.sort(rows) for rows in np.split(order, cuts)]
 
 
 def equal_bins(values: Array, count: int) -> tuple[Array, Array]:
@@ -44,12 +89,12 @@ def along_curve(theta: Array) -> Array:
     return np.argsort(code)
 
 
-def local_precision(points: Array, weights: Array) -> Array:
-    """Weights rescaled to count as rows. A weight that depends on θ alone then cancels."""
-    if np.ptp(weights) == 0:
-        return np.ones(len(weights))
+def local_precision(points: Array, weights: Array, inflation: Array) -> Array:
+    """Weights rescaled to count as independent rows. A weight that depends on θ alone then cancels."""
+    if np.ptp(weights) == 0 and np.ptp(inflation) == 0:
+        return 1 / inflation
     order, precision = along_curve(points), np.empty(len(weights))
     for rows in np.array_split(order, max(1, len(order) // 500)):
         local = weights[rows] / weights[rows].max()
-        precision[rows] = local * local.sum() / (local**2).sum()
+        precision[rows] = local * local.sum() / (local**2 * inflation[rows]).sum()
     return precision

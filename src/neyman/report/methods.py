@@ -70,6 +70,8 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
         sentences.append(f"The calibration is conditional on the known {_listed(conditions)}.")
     if belt.pairs is not None and np.ptp(belt.pairs.weights) > 0:
         sentences.append("The pairs were weighted.")
+    if analysis.notes.grouped:
+        sentences.append(f"Related rows were counted by their effective number: {analysis.notes.grouped}.")
     if analysis.dropped.total:
         sentences.append(str(analysis.dropped))
     sentences.append(_check(checks, sizes["check"]))

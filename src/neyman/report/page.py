@@ -68,7 +68,7 @@ def write_report(analysis: Analysis, path: str | Path, figures: str | Path | Non
         "Confidence belt": gallery(exhibits.belt_exhibits(analysis, checks)),
         "Information": [_tag("p", f"{analysis.information.heading()}.")] if analysis.information else [],
         "Training": gallery(exhibits.training_exhibits(analysis.model)),
-        "Rows dropped": [_tag("p", str(analysis.dropped))],
+        "Rows dropped": [_tag("p", f"{analysis.dropped} {analysis.notes.about_sentinels()}".strip())],
         "Provenance": [_provenance(analysis)],
         "Methods": [_tag("p", paragraph), *(_tag("p", text, {"class": "reference"}) for text in references)],
     }
@@ -80,7 +80,7 @@ def write_report(analysis: Analysis, path: str | Path, figures: str | Path | Non
         _tag("style", _STYLE),
     ]
     body = [
-        _tag("h1", analysis.verdict(), {"class": overall_verdict(checks)}),
+        _tag("h1", analysis.verdict(), {"class": overall_verdict(checks, analysis.notes)}),
         _tag("p", f"{title}. Nothing is claimed outside {analysis.space}, or for data unlike the pairs."),
         *(_tag("section", [_tag("h2", name), *parts]) for name, parts in sections.items() if parts),
     ]
@@ -123,14 +123,10 @@ def _estimates(analysis: Analysis) -> list[Element]:
 
 def _provenance(analysis: Analysis) -> Element:
     belt = analysis.belt
-    features = [
-        f"{key}: {', '.join(part.columns[:30])}"
-        + f" and {len(part.columns) - 30:,} more" * (len(part.columns) > 30)
-        for key, part in belt.schema.parts.items()
-    ]
     libraries = [f"{name} {version(name)}" for name in ("numpy", "scipy", "jax", "scikit-learn")]
     facts = {
-        "Observations": "; ".join(features),
+        "Observations": str(belt.schema),
+        "Groups": analysis.notes.grouped or "none",
         "Model": repr(analysis.model),
         "Statistic": repr(belt.statistic),
         "Belt": str(belt.null),

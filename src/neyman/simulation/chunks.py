@@ -15,8 +15,8 @@ import numpy as np
 from neyman.data import Block, Blocks, Observations, Sets, Table, join
 from neyman.data.observations import InMemory, Source
 from neyman.numerics import Array
+from neyman.numerics.watchdog import Failure, Watched
 from neyman.simulation.forms import Forms, common_forms, drain, settle, to_blocks
-from neyman.simulation.watchdog import Failure, Watched
 
 Simulator = Callable[[Array, np.random.Generator], Any]
 NOT_FINITE = "returned NaN or infinity"

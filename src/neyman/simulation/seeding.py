@@ -15,11 +15,11 @@ import numpy as np
 
 from neyman.data import Block, Sets
 from neyman.numerics import Array
+from neyman.numerics.watchdog import Failure
 from neyman.simulation.chunks import Runner, generator
 from neyman.simulation.executors import map_ordered
 from neyman.simulation.forms import settle, to_blocks
 from neyman.simulation.identity import name_of, outline
-from neyman.simulation.watchdog import Failure
 
 ROWS = (3, 16, 64, 256, 1024)  # in each call of a round. A slow simulator that looks sound gets one round
 SECONDS = 0.5  # a call that takes longer is made only on suspicion

@@ -11,8 +11,10 @@ from neyman.data import Blocks
 from neyman.data.space import Space
 from neyman.models.foreign import tables_of
 from neyman.models.model import Model, RatioModel
+from neyman.models.sbi_posteriors import has_density
 from neyman.numerics import Array
 from neyman.numerics.arrays import flattened
+from neyman.numerics.threads import on_calling_thread
 from neyman.statistics.statistic import Statistic
 
 
@@ -119,10 +121,14 @@ class SampledDensity(Statistic):
 
     def evaluate(self, theta: Array, summary: Array) -> Array:
         lead, theta, x = flattened(theta, summary)
-        return -2 * self.model.log_density(theta[:, None], x).reshape(lead) if len(x) else np.empty(lead)
+        return (
+            -2 * on_calling_thread(self.model.log_density, theta[:, None], x).reshape(lead)
+            if len(x)
+            else np.empty(lead)
+        )
 
     def draws(self, summary: Array) -> tuple[Array, Array]:
-        draws = self.model.sample(summary, self.model.samples)
+        draws = on_calling_thread(self.model.sample, summary, self.model.samples)
         return draws, np.ones(draws.shape[:2])
 
 
@@ -167,7 +173,7 @@ def posterior_density(model: Any) -> Statistic:
     if hasattr(model, "log_posterior"):
         model.require_fitted()
         return MixtureDensity(model)
-    if hasattr(getattr(model, "posterior", None), "log_prob_batched"):
+    if has_density(getattr(model, "posterior", None)):
         return SampledDensity(model)
     return PosteriorDensity(_with_likelihood(model, "posterior_density"))
 

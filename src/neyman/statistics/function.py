@@ -13,6 +13,7 @@ from neyman.data.space import Space
 from neyman.models.foreign import tables_of
 from neyman.models.model import Model
 from neyman.numerics import Array
+from neyman.numerics.threads import on_calling_thread
 from neyman.statistics.statistic import Statistic
 
 
@@ -52,8 +53,8 @@ class Function(Statistic):
         lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
         if 0 in lead:
             return np.empty(lead)
-        values = self.function(
-            theta, x.get(SOLE, x) if len(x) == 1 else x, **(extra if self.wants_given else {})
+        values = on_calling_thread(
+            self.function, theta, x.get(SOLE, x) if len(x) == 1 else x, **(extra if self.wants_given else {})
         )
         values = as_array(values, "The statistic").astype(float, copy=False)
         if values.shape not in (lead, (*lead, 1)):

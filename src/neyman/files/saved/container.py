@@ -20,7 +20,7 @@ import safetensors
 import safetensors.numpy
 
 from neyman.data.atomic import atomic
-from neyman.files.saved.estimators import estimator_from_bytes, estimator_to_bytes
+from neyman.files.saved.estimators import estimator_to_bytes
 from neyman.numerics import Array
 
 VERSION = 2
@@ -68,6 +68,7 @@ class Packer:
 
     arrays: dict[str, Array] = field(default_factory=dict)
     objects: list[Any] = field(default_factory=list)
+    estimators: dict[int, bytes | None] = field(default_factory=dict)  # by id
 
     def pack(self, item: Any, place: str) -> Any:
         item = item.item() if isinstance(item, np.generic) else item
@@ -83,7 +84,9 @@ class Packer:
             if all(isinstance(key, str) and not key.startswith("$") for key in item):
                 return {key: self.pack(part, f"{place}/{quote(key, safe='')}") for key, part in item.items()}
             return {"$items": self.pack(tuple(item.items()), place)}
-        if (stored := estimator_to_bytes(item)) is not None:
+        if id(item) not in self.estimators:
+            self.estimators[id(item)] = estimator_to_bytes(item)
+        if stored := self.estimators[id(item)]:
             return {"$estimator": self.pack(np.frombuffer(stored, np.uint8), place)}
         if isinstance(item, eqx.Module):  # its weights are stored, and any module with its layers will do
             weights = tuple(jax.tree.leaves(eqx.filter(item, eqx.is_array)))
@@ -96,9 +99,11 @@ class Packer:
         return list(map(identity, self.objects)).index(identity(item))
 
 
-def unpack(node: Any, arrays: dict[str, Array], objects: Sequence[Any]) -> Any:
+def unpack(
+    node: Any, arrays: dict[str, Array], objects: Sequence[Any], estimator: Callable[[bytes], Any]
+) -> Any:
     """The reverse of `Packer.pack`. Each array serves once, so that memory cannot outgrow the file."""
-    inner = partial(unpack, arrays=arrays, objects=objects)
+    inner = partial(unpack, arrays=arrays, objects=objects, estimator=estimator)
     match node:
         case list():
             return tuple(map(inner, node))
@@ -109,7 +114,7 @@ def unpack(node: Any, arrays: dict[str, Array], objects: Sequence[Any]) -> Any:
         case {"$items": items}:
             return dict(inner(items))
         case {"$estimator": stored}:
-            return estimator_from_bytes(inner(stored).tobytes())
+            return estimator(inner(stored).tobytes())
         case {"$object": number, "weights": stored}:
             return _with_weights(objects[number], inner(stored))
         case {"$object": number}:

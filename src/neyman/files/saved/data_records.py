@@ -9,7 +9,7 @@ from neyman.data.support import Support
 from neyman.files.saved.layouts import Layout, by_name, one_of, optional, record
 
 SPACE = optional(lambda space: space.bounds, lambda bounds: Space(**bounds))
-_PART = record(Part, "names labels may_miss grid", form=Layout(str.lower, str.capitalize))
+_PART = record(Part, "names labels may_miss may_be_infinite grid", form=Layout(str.lower, str.capitalize))
 SCHEMA = record(Schema, parts=by_name(_PART))
 TABLE = record(Table, "values names labels row_shape")
 ROWS = by_name(
@@ -20,6 +20,6 @@ ROWS = by_name(
     )
 )
 SCALE = record(Scale, "origin unit warped mean spread")
-FEATURES = record(Features, "numeric categories periods may_miss", linear=SCALE, curved=SCALE)
+FEATURES = record(Features, "numeric categories periods may_miss may_be_infinite", linear=SCALE, curved=SCALE)
 SUPPORT = record(Support, "lower upper whiten landmarks reach", scale=SCALE, examples=ROWS)
 DROPPED = record(Dropped, "reasons depends_on")

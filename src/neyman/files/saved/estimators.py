@@ -1,21 +1,39 @@
-"""Users' scikit-learn, XGBoost and LightGBM estimators as bytes that run no code when read (skops)."""
+"""Users' scikit-learn, XGBoost and LightGBM estimators as bytes (skops), audited before they are read."""
 
 import io
-import re
+import json
 import zipfile
+from dataclasses import dataclass
 from typing import Any
 
-# Classes that skops does not know, and that hold only fitted numbers. No function is ever trusted.
-_TRUSTED = re.compile(
-    r"(sklearn\.(_loss|ensemble|tree|neighbors|metrics\._dist_metrics|gaussian_process|neural_network|compose"
-    r"|calibration)|xgboost\.(core|sklearn)|lightgbm\.(basic|sklearn))(\.\w+)*\._?[A-Z]\w*"
-    r"|numpy\.dtype|collections\.(OrderedDict|defaultdict)|builtins\.bytearray"
-    r"|scipy\.interpolate\._bsplines\.BSpline"
-)
+from neyman.files.saved.trusted import ALLOCATING, TRUSTED
+
+_UNSAFE = "The estimator in this file cannot be loaded safely"
+
+
+class Unsafe(ValueError):
+    """An estimator holds something that is not trusted, and so was not built."""
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Stands for an estimator that no longer works, so that the rest of its file can be used."""
+
+    reason: str
+
+    def predict(self, x: Any) -> Any:
+        raise ValueError(self.reason)
+
+    predict_proba = predict
+
+    def __repr__(self) -> str:
+        return "<unavailable estimator>"
 
 
 def estimator_to_bytes(estimator: Any) -> bytes | None:
     """None if it is not such an estimator, or holds something that could not be read back safely."""
+    if isinstance(estimator, Unavailable):
+        raise ValueError(f"Saving would lose an estimator. {estimator.reason}")
     if type(estimator).__module__.partition(".")[0] not in ("sklearn", "xgboost", "lightgbm"):
         return None
     import skops.io
@@ -23,7 +41,7 @@ def estimator_to_bytes(estimator: Any) -> bytes | None:
     try:
         data = skops.io.dumps(estimator)
         estimator_from_bytes(data)
-    except (ValueError, skops.io.exceptions.UnsupportedTypeException):
+    except Exception:  # each library has exceptions of its own
         return None
     return data
 
@@ -31,16 +49,44 @@ def estimator_to_bytes(estimator: Any) -> bytes | None:
 def estimator_from_bytes(data: bytes) -> Any:
     import skops.io
 
+    nodes = _nodes(data)
+    unknown = skops.io.get_untrusted_types(data=data)
+    suspect = {*unknown, *ALLOCATING}
+    if refused := sorted({name for loader, name in nodes if name in suspect - TRUSTED[loader]}):
+        raise Unsafe(f"{_UNSAFE}: it refers to {', '.join(refused[:5])}.")
+    return skops.io.loads(data, trusted=[name for name in unknown if any(name == n for _, n in nodes)])
+
+
+def _nodes(data: bytes) -> set[tuple[str, str]]:
+    """The (loader, name) of all that skops would build, if that cannot outgrow the bytes."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > len(data):
+            entries = {entry.filename: entry.file_size for entry in archive.infolist()}
+            if sum(entries.values()) > len(data):
                 raise ValueError("it is compressed")
-        unknown = skops.io.get_untrusted_types(data=data)
-        if refused := [name for name in unknown if not _TRUSTED.fullmatch(name)]:
-            raise ValueError(f"it refers to {', '.join(refused[:5])}")
-        return skops.io.loads(data, trusted=unknown)
-    except Exception as error:  # each library has exceptions of its own for a damaged model
-        raise ValueError(f"The estimator in this file cannot be loaded safely: {error}.") from error
+            schema = json.loads(archive.read("schema.json"))
+        found, sizes = set(), dict[Any, int]()
+
+        def size(node: Any) -> int:
+            """In bytes, at the least, with each part counted as often as it is referred to."""
+            if not isinstance(node, dict | list):
+                return 1
+            if isinstance(node, list) or not isinstance(node.get("__loader__"), str):
+                return sum(map(size, node if isinstance(node, list) else node.values()))
+            found.add((node["__loader__"], name := f"{node['__module__']}.{node['__class__']}"))
+            if node["__loader__"] not in TRUSTED:
+                raise ValueError(f"it would call {name}")
+            number, own = node.get("__id__"), size(list(node.values()))
+            if number and number in sizes:
+                return max(own, sizes[number])
+            sizes[number] = own
+            return own + entries.get(node.get("file", ""), 0)
+
+        if size(schema) > 2 * len(data):
+            raise ValueError("its parts repeat without end")
+    except (zipfile.BadZipFile, LookupError, ValueError, TypeError) as error:
+        raise Unsafe(f"{_UNSAFE}: {error}.") from error
+    return found
 
 
 def require_storable(estimator: Any) -> Any:

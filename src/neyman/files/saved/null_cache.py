@@ -1,8 +1,7 @@
 """The fitted null, as a cache. It is read only at the `REVISION` that wrote it, so it may change freely."""
 
-from neyman.files.saved.data_records import SCALE, SPACE, TABLE
+from neyman.files.saved.data_records import SPACE, TABLE
 from neyman.files.saved.layouts import Layout, by_name, later, one_of, optional, record, several
-from neyman.files.saved.model_records import FITTED_COPY
 from neyman.null.atoms import Atoms
 from neyman.null.calibration import Outcomes
 from neyman.null.conditional import Conditional, Ranks
@@ -10,7 +9,6 @@ from neyman.null.continuous import OneTail, Root, Signing, TwoTails
 from neyman.null.edges import Edges
 from neyman.null.learned import LearnedNull
 from neyman.null.neighbours import Repaired
-from neyman.null.regressors import Quantiles
 from neyman.null.reweighting import Reweighted
 from neyman.numerics.smoothing import Axis, Basis
 
@@ -32,7 +30,6 @@ _CONTINUOUS: Layout = one_of(
         TwoTails, scale=record(Signing, root=_ROOT, edges=_EDGES, guess=_GUESS), conditional=_CONDITIONAL
     ),
     repaired=record(Repaired, "nodes quantiles sizes trust", smooth=later(lambda: _CONTINUOUS)),
-    quantiles=record(Quantiles, "levels unit", estimators=several(FITTED_COPY), scale=SCALE),
 )
 _ATOMS = record(Atoms, "summary complete coefficients imprecision", outcomes=OUTCOMES, basis=_BASIS)
 CACHE = record(

@@ -1,22 +1,24 @@
 """The records of a saved file. They hold the evidence, and the fitted null is only a cache beside them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from neyman.belt.belt import Belt
 from neyman.belt.rivals import Credibility
 from neyman.checks.held_out import Check, redone
 from neyman.data.results import Estimate, Information
+from neyman.data.screening import Notes
 from neyman.files.saved import version1
+from neyman.files.saved.answers import answers, check_answers
 from neyman.files.saved.container import Packer, read_file, unpack, write_file
-from neyman.files.saved.data_records import DROPPED, SCHEMA, SPACE, SUPPORT, TABLE
+from neyman.files.saved.data_records import DROPPED, SCALE, SCHEMA, SPACE, SUPPORT, TABLE
+from neyman.files.saved.estimators import Unavailable, Unsafe, estimator_from_bytes
 from neyman.files.saved.layouts import PLAIN, Layout, later, one_of, record, several
 from neyman.files.saved.model_records import FITTED_COPY, MODEL
 from neyman.files.saved.null_cache import CACHE, OUTCOMES
@@ -25,9 +27,7 @@ from neyman.models.model import Model
 from neyman.null.assumed import ChiSquare
 from neyman.null.calibration import Calibration
 from neyman.null.learned import REVISION, LearnedNull
-from neyman.null.regressors import Regressors
-from neyman.numerics import Array
-from neyman.numerics.optimise import spread
+from neyman.null.regressors import Quantiles, Regressors
 from neyman.statistics.builtin import (
     BayesFactor,
     LikelihoodRatio,
@@ -40,22 +40,28 @@ from neyman.statistics.function import Function
 from neyman.statistics.profiling import PeakProfile, Profiled
 
 _CALIBRATION = record(
-    Calibration, "of_interest theta summary conditions weights", parameters=SPACE, outcomes=OUTCOMES
+    Calibration, "of_interest theta summary conditions weights groups", parameters=SPACE, outcomes=OUTCOMES
 )
-_REGRESSORS = record(Regressors, "levels", estimators=several(FITTED_COPY))
+_UNFITTED = record(Regressors, "levels", estimators=several(FITTED_COPY))
+_REGRESSORS = record(
+    Quantiles, "levels unit", estimators=several(FITTED_COPY), scale=SCALE, one_sided=_UNFITTED
+)
 _ESTIMATE = "names value covariance ambiguous unusual unusable"
 _ESTIMATES = one_of(
     estimate=record(Estimate, _ESTIMATE), ensemble_estimate=record(EnsembleEstimate, f"{_ESTIMATE} spread")
 )
 _OF_A_BELT = {"schema": SCHEMA, "conditions": PLAIN, "support": SUPPORT, "dropped": DROPPED}
 _OF_AN_ANALYSIS = {
-    "check": record(Check, "weights summary pvalue", theta=TABLE, estimate=_ESTIMATES),
+    "check": record(Check, "weights groups summary pvalue", theta=TABLE, estimate=_ESTIMATES),
     "information": record(Information, "value error lower_bound unit"),
     "sizes": PLAIN,
     "dropped": DROPPED,
+    "notes": record(Notes, "grouped giveaways sentinels"),
     "source": PLAIN,
 }
-_LIBRARIES = ("neyman", "jax", "numpy", "scipy", "scikit-learn")
+_ESTIMATOR_LIBRARIES = ("scikit-learn", "xgboost", "xgboost-cpu", "lightgbm")
+
+Contents = tuple[Any, Belt | None, dict[str, Any] | None]
 
 
 def _statistic(own: Any) -> Layout:
@@ -96,51 +102,81 @@ def write(path: str | Path, model: Any = None, belt: Any = None, analysis: Any =
         }
     packer = Packer()
     packed = {name: packer.pack(node, name) for name, node in tree.items()}
-    if packer.objects:
-        theta = belt and belt.space.lower + belt.space.width * spread(5, len(belt.space))
-        packed["answers"] = packer.pack({"theta": theta, **_answers(model, belt, theta)}, "answers")
+    if packer.objects or any(packer.estimators.values()):
+        regressors = belt.null.regressors if belt and belt.pairs else None
+        packed["answers"] = packer.pack(answers(model, belt, regressors), "answers")
     packed["objects"] = [getattr(item, "__qualname__", type(item).__qualname__) for item in packer.objects]
-    packed["written_by"] = {name: metadata.version(name) for name in _LIBRARIES}
+    packed["written_by"] = _versions()
     write_file(path, packed, packer.arrays)
 
 
-def read(path: str | Path, objects: Sequence[Any]) -> tuple[Any, Belt | None, dict[str, Any] | None]:
+def read(path: str | Path, objects: Sequence[Any]) -> Contents:
     """The model, the belt, and the other fields of the analysis, as far as the file has them."""
     version, packed, arrays = read_file(Path(path).expanduser())
+
+    def tree_with(estimator: Callable[[bytes], Any]) -> dict[str, Any]:
+        unpacked = partial(unpack, arrays=dict(arrays), objects=objects, estimator=cache(estimator))
+        return version1.migrated(packed, unpacked) if version == 1 else unpacked(packed)
+
     try:
-        if len(objects) != len(wanted := packed["outside" if version == 1 else "objects"]):
-            raise ValueError(
-                f"{path} needs back what it could not store: {', '.join(wanted) or 'nothing'}. "
-                "Pass them to load, after the path."
-            )
         if packed.get("null", {}).get("revision") != REVISION:
             packed.pop("null", None)
-        unpacked = partial(unpack, arrays=arrays, objects=objects)
-        return _rebuilt(path, version1.migrated(packed, unpacked) if version == 1 else unpacked(packed))
+        wanted, stored = packed["outside" if version == 1 else "objects"], list[bytes]()
+        tree = tree_with(stored.append) if len(objects) >= len(wanted) else {}
+        if len(objects) not in (len(wanted), len(wanted) + len(stored)):
+            raise ValueError(
+                f"{path} needs back what it could not store: {', '.join(wanted) or 'nothing'}. Pass them to "
+                "load, after the path." + f" Its estimators ({len(stored)}) may follow." * bool(stored)
+            )
+        if handed_back := list(objects[len(wanted) :]):
+            return _rebuilt(path, tree_with(lambda _: handed_back.pop(0)), check=True)
+        return _with_estimators(path, tree_with, tree) if stored else _rebuilt(path, tree, bool(wanted))
     except (LookupError, TypeError, AttributeError, RecursionError, ImportError) as error:
         raise ValueError(
             f"{path} cannot be rebuilt ({error!r}). It is damaged, or needs a library that is missing."
         ) from error
 
 
-def _rebuilt(path: str | Path, tree: dict[str, Any]) -> tuple[Any, Belt | None, dict[str, Any] | None]:
+def _with_estimators(path: str | Path, tree_with: Callable[[Any], Any], outline: dict[str, Any]) -> Contents:
+    """With the stored estimators, or without them if they no longer give their answers."""
+    try:
+        return _rebuilt(path, tree_with(estimator_from_bytes), check=True)
+    except Exception as error:  # each library has exceptions of its own
+        then = {name: v for name, v in outline["written_by"].items() if name in _ESTIMATOR_LIBRARIES}
+        if then.items() <= _versions().items() and (outline["objects"] or isinstance(error, Unsafe)):
+            raise
+        unavailable = Unavailable(
+            f"The estimator in {path} was stored with {', '.join(map(' '.join, then.items()))}, and fails "
+            f"here ({error.__cause__ or error}). Install that version, or pass the fitted estimator to load."
+        )
+    contents = _rebuilt(path, tree_with(lambda _: unavailable), check=False)
+    logging.getLogger("neyman").warning(unavailable.reason)
+    return contents
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in ("neyman", "jax", "numpy", "scipy", *_ESTIMATOR_LIBRARIES):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def _rebuilt(path: str | Path, tree: dict[str, Any], check: bool) -> Contents:
+    """`check` says whether to test the parts that are not the package's own against their answers."""
     model, belt = MODEL.read(tree["model"]), None
     if "statistic" in tree:
         assumed = ChiSquare(_statistic(model).read(tree["statistic"]), SPACE.read(tree["space"]))
         belt = Belt(assumed, **{name: f.read(tree["observations"][name]) for name, f in _OF_A_BELT.items()})
     elif not isinstance(model, Model):
         raise KeyError("model")
-    if "answers" in tree:
-        _check_answers(path, tree, model, belt)
+    regressors = _REGRESSORS.read(tree.get("regressors"))
+    if check:
+        check_answers(path, tree.get("answers", {}), tree["objects"], model, belt, regressors)
     if belt is None or "calibration" not in tree:
         return model, belt, None
 
-    evidence = (
-        belt.statistic,
-        _CALIBRATION.read(tree["calibration"]),
-        tree["seed"],
-        _REGRESSORS.read(tree["regressors"]),
-    )
+    evidence = belt.statistic, _CALIBRATION.read(tree["calibration"]), tree["seed"], regressors
     null = (
         LearnedNull(*evidence, **vars(CACHE.read(tree["null"])))
         if "null" in tree
@@ -159,29 +195,3 @@ def _rebuilt(path: str | Path, tree: dict[str, Any]) -> tuple[Any, Belt | None, 
             "Save it again to keep the result."
         )
     return model, belt, fields
-
-
-def _answers(model: Any, belt: Any, theta: Any) -> dict[str, Array]:
-    """On a few stored rows. By these, `read` recognises the user's own objects."""
-    found = {}
-    if model and model.training:
-        found["model"] = model.summarise(model.training.support.examples)
-    if belt:
-        summary = belt.statistic.summarise(belt.support.examples)
-        found["statistic"] = belt.statistic.evaluate(theta[None], summary[:, None])
-    return found
-
-
-def _check_answers(path: str | Path, tree: dict[str, Any], model: Any, belt: Any) -> None:
-    differs = f"What was passed to load is not what {path} was saved with: {', '.join(tree['objects'])}."
-    try:
-        answers = _answers(model, belt, tree["answers"]["theta"])
-    except Exception as error:  # the user's object can raise anything
-        raise ValueError(f"{differs} It raised {error!r}.") from error
-    for name in answers.keys() & tree["answers"].keys():
-        found, expected = answers[name], tree["answers"][name]
-        tolerance = 1e-4 * np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).mean(axis=0)
-        same = found.shape == expected.shape and np.isclose(found, expected, 1e-4, tolerance, equal_nan=True)
-        # A search over nuisances may end in another local minimum than that of another release.
-        if np.mean(same) < (0.5 if name == "statistic" and belt.statistic.costly else 1):
-            raise ValueError(f"{differs} It gives other answers.")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from neyman.numerics import Array
+from neyman.numerics.samples import at_most
 
 _KINDS = {  # the others are their class's name in lower case, with underscores
     **{"TableReader": "table", "SetReader": "sets", "CellReader": "cells", "OwnReader": "own"},
@@ -66,11 +67,13 @@ def migrated(tree: dict[str, Any], unpack: Callable[[Any], Any]) -> dict[str, An
     if belt and (pairs := belt["pairs"]):
         pairs["parameters"] = {name: pairs["space"][name] for name in pairs["original"]}
         pairs["of_interest"] = tuple(belt["space"])
+        # The stored rows are among the pairs, so an estimator has left its answers in their summaries.
+        records.setdefault("answers", {"summary": pairs["summary"][at_most(8, len(pairs["summary"]))]})
         fitted = belt["null"]["continuous"] or {}
         records |= {
             "calibration": pairs,
             "seed": belt["seed"],
-            "regressors": fitted if "estimators" in fitted else None,
+            "regressors": fitted | {"one_sided": None} if "estimators" in fitted else None,
         }
     return records | ({"analysis": analysis} if analysis else {})
 
@@ -123,6 +126,12 @@ class _Tree:
         fields = {_RENAMED.get(name, {}).get(key, key): self.plain(node) for key, node in nodes.items()}
         if name == "Space":
             return dict(zip(fields["names"], zip(fields["lower"], fields["upper"], strict=True), strict=True))
+        if name in ("Part", "Features"):
+            fields["may_be_infinite"] = np.zeros((2, len(fields["may_miss"])), bool)
+        if name in ("Calibration", "Check"):
+            fields["groups"] = None
+        if name == "Analysis":
+            fields["notes"] = {"grouped": "", "giveaways": {}, "sentinels": {}}
         if name == "Network":
             fields |= fields["critic"]
         if name in _SETTINGS:

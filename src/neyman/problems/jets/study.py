@@ -14,12 +14,14 @@ from neyman.checks.gaussian_core import gaussian_fit
 from neyman.data.glossary import explained
 from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_observations
+from neyman.data.related import group_numbers
 from neyman.data.space import Space
 from neyman.files.mod import is_mod, read_mod
 from neyman.files.sources import reading
 from neyman.fitting import best_ansatz
 from neyman.nets.sets import EnergyFlow, ParticleFlow
 from neyman.numerics import Array
+from neyman.numerics.samples import split_rows
 from neyman.problems import comparison
 from neyman.problems.comparison import ONE_SIGMA, Study, bin_edges, coverage_figure, judge, measured, panels
 from neyman.problems.jets.standard import numerical_inversion, tabulated_resolution
@@ -72,8 +74,9 @@ def jet_study(
         jets.table[["gen_jet_pt", "jet_pt", "jet_eta", "corrected_pt"]].to_numpy(float).T
     )
     used = np.random.default_rng(seed).permutation(len(truth))[: max_jets or None]
-    ends = (np.cumsum(_SHARES) * len(used)).astype(int)
-    training, calibration, test = np.split(np.random.default_rng(seed).permutation(used), ends)
+    events: Any = group_numbers(jets.groups)
+    parts = split_rows(len(used), _SHARES, events[used], np.random.default_rng(seed))
+    training, calibration, test = (used[rows] for rows in parts)
     unseen = np.concatenate([calibration, test])
     in_slice = np.abs(truth[unseen] - near) <= _BIN / 2
     if in_slice.sum() < _LEAST_IN_SLICE:
@@ -88,13 +91,23 @@ def jet_study(
     estimates, information, intervals = {}, {}, {}
     for name in models:
         x = as_observations(jets.x if ENCODERS[name] else {"jet": jets.x["jet"]})
-        pairs = as_pairs(truth[training], x[training], space=space)
+        pairs = as_pairs(truth[training], x[training], groups=events[training], space=space)
         model = best_ansatz(pairs, encoder=ENCODERS[name], max_steps=max_steps, seed=seed)
-        estimate, nats = model.estimate(x[unseen]), model.information(truth[unseen], x[unseen])
+        estimate, nats = (
+            model.estimate(x[unseen]),
+            model.information(truth[unseen], x[unseen], groups=events[unseen]),
+        )
         estimates[name] = np.hstack([estimate.value, estimate.error]).T
         information[name] = measured("information", nats.value, nats.error)
-        belt = calibrate(likelihood_ratio(model), truth[calibration], x[calibration], space=space, seed=seed)
-        study.belts[name], pairs = belt, as_pairs(truth[test], x[test], space=space)
+        belt = calibrate(
+            likelihood_ratio(model),
+            truth[calibration],
+            x[calibration],
+            groups=events[calibration],
+            space=space,
+            seed=seed,
+        )
+        study.belts[name], pairs = belt, as_pairs(truth[test], x[test], groups=events[test], space=space)
         intervals[f"{name} ±1σ"] = judge(prediction_sets(model, space), pairs, ONE_SIGMA, edges, _TRUE_PT)
         for level in ONE_SIGMA, 0.95:
             intervals[f"{name} {level:.0%}"] = judge(belt, pairs, level, edges, _TRUE_PT)

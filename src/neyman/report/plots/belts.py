@@ -44,5 +44,6 @@ def slice_of(belt: Belt, j: int, points: int | None = None) -> Array:
 
 def critical_values(belt: Belt, theta: Array, level: float, given: Any = None) -> Array:
     if given is None and belt.conditions and belt.pairs is not None:
-        given = np.quantile(belt.pairs.conditions, [0.5], axis=0, method="lower")
+        medians = np.quantile(belt.pairs.conditions, [0.5], axis=0, method="lower")
+        return belt.null.critical(theta, np.repeat(medians, len(theta), axis=0), belt.null.check(level))
     return belt.critical_value(theta, level, given=given)

@@ -23,7 +23,10 @@ class Failure(NamedTuple):
 
 
 class Watched:
-    """Calls `function` in a child that is kept between calls. A hang or a crash returns a `Failure`."""
+    """Calls `function` in a child that is kept between calls. A hang or a crash returns a `Failure`.
+
+    A `timeout` of 0 sets no limit.
+    """
 
     def __init__(self, function: Callable[..., Any], timeout: float) -> None:
         self.function, self.timeout = function, timeout
