@@ -25,6 +25,7 @@ def sampler(x, samples, rng):
 
 
 MODELS = {
+    "likelihood": ny.NeuralLikelihood,
     "ansatz": ny.GaussianAnsatz,
     "mixture": ny.MixturePosterior,
     "odds": ny.RatioClassifier,
@@ -93,7 +94,7 @@ def test_every_pair_covers_or_is_refused_by_name(name, statistic, tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_estimates(name):
     estimate = fitted(name).estimate([-2, np.nan, 2, 1e3])
-    shrink = 1 if name == "ansatz" or "odds" in name else 0.8  # a likelihood, or a posterior
+    shrink = 1 if name in ("ansatz", "likelihood") or "odds" in name else 0.8  # a likelihood, or a posterior
     # About 1,200 pairs lie in a unit of θ around ±2, and a sampled posterior has 100 draws.
     value, width = (0.3, 0.25) if name == "sampled" else (4 / np.sqrt(1_200),) * 2
     np.testing.assert_allclose(estimate.value[[0, 2], 0], [-2 * shrink, 2 * shrink], atol=value)

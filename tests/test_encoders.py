@@ -9,6 +9,7 @@ import pytest
 import neyman as ny
 from neyman.analysis import save
 from neyman.data import Cells, Observations, Sets, Table, join, offsets_of
+from neyman.data.input_check import as_pairs
 from neyman.data.schema import Schema
 from neyman.models import neural
 from neyman.nets import batches, ragged, training
@@ -215,8 +216,7 @@ def test_models_learn_the_geometry_of_cells(model, tmp_path):
 
 def test_condensing_once_changes_nothing(monkeypatch):
     slope, cells = toy_showers(300, 1)
-    once = ny.GaussianAnsatz(max_steps=1).fit(slope, cells).estimate(cells).value
+    pairs = as_pairs(slope, cells)
+    once = ny.GaussianAnsatz(max_steps=1).fit_pairs(pairs).estimate(cells).value
     monkeypatch.setattr(batches, "_CONDENSED_BYTES", 0)
-    assert np.allclose(
-        once, ny.GaussianAnsatz(max_steps=1).fit(slope, cells).estimate(cells).value, atol=1e-4
-    )
+    assert np.allclose(once, ny.GaussianAnsatz(max_steps=1).fit_pairs(pairs).estimate(cells).value, atol=1e-4)

@@ -66,7 +66,9 @@ def test_two_branches_are_found_among_many_parameters():
     assert analysis.region([[4.0, 0, 0, 0]]).pieces[0] == 2
 
 
-def test_an_interrupted_fit_stops_its_background_training():
+def test_an_interrupted_fit_stops_its_background_training(monkeypatch):
+    monkeypatch.setattr("neyman.numerics.threads.cores", lambda: 2)
+
     def endless():
         while True:
             stop_point()

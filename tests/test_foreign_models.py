@@ -43,7 +43,7 @@ ESTIMATORS = {
     "target": TransformedTargetRegressor(SCALED, transformer=StandardScaler()),
     "bagging": ensemble.BaggingRegressor(Ridge(), 3),
     "boosting": ensemble.GradientBoostingRegressor(n_estimators=40, max_depth=1, learning_rate=0.3),
-    "perceptron": MLPRegressor(hidden_layer_sizes=(4,), learning_rate_init=0.03),
+    "perceptron": MLPRegressor(hidden_layer_sizes=(4,), solver="lbfgs", tol=0.01),
 }
 
 

@@ -10,6 +10,7 @@ from .checks.gaussian_core import gaussian_fit as gaussian_fit
 from .checks.power import expected_size as expected_size, power as power
 from .checks.scans import likelihood_scan as likelihood_scan, pvalue_curve as pvalue_curve
 from .data import Cells as Cells, Sets as Sets
+from .data.axes import Constrained as Constrained, Integer as Integer, Log as Log, Periodic as Periodic
 from .data.space import Space as Space
 from .files.correctionlib import write_correctionlib as write_correctionlib
 from .files.mod import read_mod as read_mod
@@ -21,10 +22,12 @@ from .models.ansatz import GaussianAnsatz as GaussianAnsatz
 from .models.classifier import RatioClassifier as RatioClassifier
 from .models.ensemble import SeedEnsemble as SeedEnsemble
 from .models.events import IndependentEvents as IndependentEvents
+from .models.likelihood import NeuralLikelihood as NeuralLikelihood
 from .models.mixture import MixturePosterior as MixturePosterior
 from .models.regression import Regression as Regression
 from .models.sampled import SampledPosterior as SampledPosterior
 from .nets.cells import CellNetwork as CellNetwork
+from .nets.pixels import ImageNetwork as ImageNetwork, SeriesNetwork as SeriesNetwork
 from .nets.sets import EnergyFlow as EnergyFlow, ParticleFlow as ParticleFlow
 from .numerics.progress import show_progress as show_progress
 from .simulation import open_store as open_store, simulate as simulate

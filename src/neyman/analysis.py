@@ -16,7 +16,6 @@ from neyman.checks.coverage import Coverage, coverage
 from neyman.checks.held_out import Check, run_check
 from neyman.checks.verdict import verdict_in_words
 from neyman.data.glossary import explained
-from neyman.data.input_check import read_x
 from neyman.data.pairs import Dropped
 from neyman.data.results import Estimate, Information, draw
 from neyman.data.screening import Notes, screened
@@ -67,7 +66,7 @@ class Analysis:
     lower_limit = _of_the_belt(Belt.lower_limit)
     significance = _of_the_belt(Belt.significance)
 
-    def estimate(self, x: Any, *, given: Any = None) -> Estimate:
+    def estimate(self, x: Any, *, given: Any = None, auxiliary: Any = None) -> Estimate:
         """The estimate for each observation: `.value` and `.error` are (n, p), in the units of θ.
 
         For a model of the likelihood these are its maximum and curvature. Only regions are calibrated.
@@ -76,7 +75,7 @@ class Analysis:
             raise ValueError(
                 "This analysis has a statistic but no model, so it gives regions and no estimate."
             )
-        estimate = self.model.estimate(read_x(x, self.belt.known_apart(given), self.belt.schema))
+        estimate = self.model.estimate(self.belt.read(x, given, auxiliary))
         return estimate.of(self.belt.space.names)
 
     def coverage(self, level: float = 0.9) -> Coverage:
@@ -88,12 +87,30 @@ class Analysis:
         )
 
     def checked_on(
-        self, theta: Any, x: Any, *, weights: Any = None, given: Any = None, groups: Any = None
+        self,
+        theta: Any,
+        x: Any,
+        *,
+        weights: Any = None,
+        given: Any = None,
+        groups: Any = None,
+        auxiliary: Any = None,
     ) -> Analysis:
-        """The same analysis, with its check and verdict redone on other pairs that it has not seen."""
+        """The same analysis, with its check and verdict redone on other pairs that it has not seen.
+
+        Args:
+            auxiliary: the measurements of `Constrained` parameters, by name. By default they are drawn.
+        """
         given, schema = self.belt.known_apart(given), self.belt.schema
         pairs, _ = screened(
-            theta, x, weights=weights, given=given, groups=groups, space=self.space, schema=schema
+            theta,
+            x,
+            weights=weights,
+            given=given,
+            groups=groups,
+            space=self.space,
+            schema=schema,
+            auxiliary=auxiliary,
         )
         check = run_check(self.model, self.belt, pairs.require(10, "a check"))
         return replace(
@@ -116,7 +133,14 @@ class Analysis:
         )
 
     def for_events(
-        self, simulator: Simulator, events: Any, n: int = 40_000, *, seed: int = 0, executor: Any = None
+        self,
+        simulator: Simulator,
+        events: Any,
+        n: int = 40_000,
+        *,
+        estimator: str = "maximum",
+        seed: int = 0,
+        executor: Any = None,
     ) -> Analysis:
         """An analysis of observations that each hold many independent events, as a list of (mᵢ, k) arrays.
 
@@ -127,10 +151,11 @@ class Analysis:
             events: how many an observation holds: a number, or (least, most).
             n: the number of such observations that are simulated, to calibrate and check at each size. A
                 fifth as many again measure the model's bias.
+            estimator: "maximum" of the summed log-ratio, or "weighted_mean" of the events' own estimates.
         """
         from neyman.fitting import fit_events
 
-        return fit_events(self, Repeated(simulator, events), n, seed, executor)
+        return fit_events(self, Repeated(simulator, events), n, estimator, seed, executor)
 
     def save(self, path: str | Path) -> None:
         """Write the analysis as one file, which `load` reads."""

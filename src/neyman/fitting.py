@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,17 @@ import numpy as np
 
 from neyman.analysis import Analysis
 from neyman.belt.belt import SLACK, Belt
-from neyman.belt.calibrate import BOUNDS_SHARE, belt_from, check_simulated, extended, parameters_taken
-from neyman.belt.further_draws import on_bounds
+from neyman.belt.calibrate import (
+    BOUNDS_SHARE,
+    belt_from,
+    check_filled,
+    check_simulated,
+    extended,
+    parameters_taken,
+)
+from neyman.belt.further_draws import default_proposal, on_bounds
 from neyman.checks.held_out import run_check
+from neyman.data.blocks import SOLE
 from neyman.data.glossary import explained
 from neyman.data.input_check import as_pairs
 from neyman.data.pairs import Pairs
@@ -22,8 +31,13 @@ from neyman.data.screening import screened
 from neyman.data.space import Space
 from neyman.models.ansatz import GaussianAnsatz
 from neyman.models.events import IndependentEvents, Repeated
+from neyman.models.likelihood import ADEQUATE, NeuralLikelihood
 from neyman.models.model import Model, RatioModel
-from neyman.nets.training import Diverged, standard_error
+from neyman.models.prior import Prior
+from neyman.models.rivalry import advantage
+from neyman.nets.encoders import encoders_for, suitable
+from neyman.nets.pixels import ImageNetwork, SeriesNetwork
+from neyman.nets.training import Diverged
 from neyman.numerics.samples import at_most
 from neyman.numerics.smoothing import Axis
 from neyman.numerics.threads import in_background
@@ -39,8 +53,14 @@ from neyman.statistics import (
 
 LEAST_PAIRS = 400
 MOST_PROFILED = 10  # parameters; with more, the model learns those of interest alone
-_WORTHWHILE = 0.004  # nats; for less, one peak is kept, since it is faster and its estimate is exact
-_SHORTEST_TRIAL = 1_500  # steps, which outlast the warm-up
+_WORTHWHILE = 0.004  # nats; for less, the simpler model is kept, since it is faster
+_PILOT = 1_000  # observations of many events, which measure a bias to a few hundredths of σ
+_FEW_PAIRS = 12_000  # under which several trainings on a wide x are averaged
+_RACE = 30_000  # pairs on which encoders are compared
+_HOPELESS = 0.1  # nats behind, from which a model gets no second try
+_MOST_FORWARD = 48  # columns of x whose distribution is worth trying to learn
+_TRIAL = 3_000  # steps; half as many outlast the warm-up
+_MEMBERS = 5
 _CLEARLY_SHORTER = 0.97  # the mean size of regions, over that of the likelihood ratio's
 _STATISTICS: dict[str, Callable[..., Statistic]] = {
     f.__name__: f for f in (likelihood_ratio, waldo, bayes_factor, posterior_density)
@@ -76,7 +96,7 @@ def fit(
     Args:
         space: a `Space`: the names and bounds of the parameters. With pairs, it defaults to their range.
         n: the number of pairs to simulate; by default 100,000.
-        model: by default a `GaussianAnsatz`, with one peak or several as held-out pairs prefer. A copy of
+        model: by default a `GaussianAnsatz` or a `NeuralLikelihood`, as held-out pairs prefer. A copy of
             an unfitted model is trained; a fitted one is used as it is, and must not have seen these pairs.
         statistic: `likelihood_ratio`, `waldo`, `bayes_factor` or `posterior_density`, or its name; or your
             own ``f(theta, x)``, which needs no model. By default it is the likelihood ratio, or the Bayes
@@ -89,7 +109,8 @@ def fit(
         )
     own_model = getattr(statistic, "model", None) if isinstance(statistic, Statistic) else None
     model = model or own_model
-    trains = make is not None if model is None else model.training is None and model.learns
+    chooses = model is None and make is not None
+    trains = chooses or (model is not None and model.training is None and model.learns)
     tested = model if make else own_model  # once fitted, it decides which columns count, and in what order
     schema = tested.training.schema if tested and tested.training else None
     rng = np.random.default_rng((seed, 1))
@@ -97,36 +118,44 @@ def fit(
         at_bounds = 0
         if simulator is not None:
             space, n = check_simulated(theta, x, weights, groups, space, n)
-            groups = False
-            at_bounds = int(n * BOUNDS_SHARE / 2) * (proposal is None and store is None)
+            groups, at_bounds = False, int(n * BOUNDS_SHARE / 2) * (store is None)
+            proposal = default_proposal(space) if proposal is None and store is None else proposal
             theta, x = simulate(
-                simulator, space, n - at_bounds, seed=seed, proposal=proposal, executor=workers, store=store
+                simulator,
+                space,
+                n - at_bounds * (1 + chooses),
+                seed=seed,
+                proposal=proposal,
+                executor=workers,
+                store=store,
             )
         elif n is not None or proposal is not None:
             raise ValueError("n and proposal need a simulator. Give one, or leave them out.")
         pairs, notes = screened(
             theta, x, weights=weights, given=given, groups=groups, space=space, schema=schema
         )
-        pairs.require(LEAST_PAIRS - at_bounds, "fit")
+        pairs.require(LEAST_PAIRS - 2 * at_bounds, "fit")
         training, calibration, checking = pairs.split(_shares(pairs) if trains else [0, 0.8], rng)
         if space is None:  # nothing is claimed where no calibration pair lies
             space = Space.around(pairs.names, calibration.theta)
             checking = checking[space.contains(checking.theta, SLACK)]
-        wanted = space.index(space.names if interest is None else interest)
+        check_filled(calibration, space)
+        wanted = space.of_interest(interest)
+        ordinary, unseen = _taken(training, wanted), _taken(calibration, wanted)
         if simulator is not None:
-            calibration = extended(
-                calibration, simulator, on_bounds(space, at_bounds, rng), (seed, 1), workers
+            for_null, for_model = (
+                on_bounds(space, n, rng, proposal) for n in (at_bounds, at_bounds * chooses)
             )
+            calibration = extended(calibration, simulator, for_null, (seed, 1), workers)
+            training = extended(training, simulator, for_model, (seed, 6), workers)
 
-    if trains:
-        training = _taken(training, wanted)
-        if model is None:
-            model = best_ansatz(training, encoder=encoder, periodic=periodic, seed=seed)
-        else:
-            model = copy.copy(model).fit_pairs(training)
-        model.require_informative(_taken(calibration, wanted))
-    elif model is not None and model.training is None:
-        model = copy.copy(model).fit_pairs(_taken(calibration, wanted))  # which records only names and ranges
+    if chooses:  # a likelihood does not depend on where its θ lie, but the mean over them should not move
+        model = best_model(_taken(training, wanted), unseen, encoder=encoder, periodic=periodic, seed=seed)
+        model.training = replace(model.fitted, prior=Prior.of(ordinary.theta, ordinary.weights))
+    elif model is not None and model.training is None:  # one that came trained only notes names and ranges
+        model = copy.copy(model).fit_pairs(ordinary if trains else unseen)
+    if model is not None and trains:
+        model.require_informative(unseen)
     calibrated = partial(belt_from, pairs=calibration, space=space, interest=interest, seed=seed)
     if statistic is None and make is likelihood_ratio:
         belt = _best_belt(model, calibrated)
@@ -140,14 +169,19 @@ def fit(
     return Analysis(model, belt, check, information, space, sizes, calibration.dropped, seed, notes)
 
 
-def fit_events(single: Analysis, repeated: Repeated, n: int, seed: int, executor: Any) -> Analysis:
+def fit_events(
+    single: Analysis, repeated: Repeated, n: int, estimator: str, seed: int, executor: Any
+) -> Analysis:
     """`Analysis.for_events`."""
     space, names = single.space, single.belt.space.names
     simulate(repeated.simulator, space, 1, seed=(seed, 5))  # refuses one that seeds itself
     pilot = as_pairs(
-        *simulate(repeated, space, max(n // 5, 100), seed=(seed, 4), executor=executor), space=space
+        *simulate(repeated, space, max(n // 5, min(n, _PILOT)), seed=(seed, 4), executor=executor),
+        space=space,
     )
-    model = IndependentEvents(single.model).fit_pairs(_as_taken_by(single.model, pilot, single.belt))
+    model = IndependentEvents(single.model, estimator=estimator).fit_pairs(
+        _as_taken_by(single.model, pilot, single.belt)
+    )
     return fit(
         simulator=repeated, space=space, n=n, interest=names, model=model, executor=executor, seed=seed
     )
@@ -157,38 +191,128 @@ def _taken(pairs: Pairs, wanted: list[int]) -> Pairs:
     return pairs.of_parameters(wanted) if len(pairs.names) > MOST_PROFILED else pairs
 
 
+def _width(pairs: Pairs) -> float:
+    return sum(len(part.columns) if part.form == "Table" else np.inf for part in pairs.schema.parts.values())
+
+
 def _shares(pairs: Pairs) -> list[float]:
     """Of training and calibration. Wide or ragged x takes more learning, and no more calibration."""
-    simple = sum(len(p.columns) if p.form == "Table" else 100 for p in pairs.schema.parts.values()) <= 4
+    simple = _width(pairs) <= 4
     calibration = min(0.52 if simple else 0.32, 200_000 / len(pairs))
     return [1 - calibration - min(0.15 if simple else 0.13, 100_000 / len(pairs)), calibration]
 
 
-def best_ansatz(pairs: Pairs, **settings: Any) -> GaussianAnsatz:
-    """A Gaussian Ansatz with one peak or several, as held-out pairs prefer."""
+def best_model(pairs: Pairs, unseen: Pairs, **settings: Any) -> RatioModel:
+    """A Gaussian Ansatz, unless a model of x given θ does measurably better on the `unseen` pairs."""
+    if settings["encoder"] is not None or _width(pairs) > _MOST_FORWARD:
+        return best_ansatz(pairs, unseen, **settings)
+    seed, trial = settings["seed"], max(_TRIAL, len(pairs) // 32)
 
+    def forward(components: int) -> Any:
+        return NeuralLikelihood(components=components, periodic=settings["periodic"], seed=seed).fit_pairs(
+            pairs
+        )
+
+    # An Ansatz that is as good as an adequate forward model gets there soon.
+    ansatz, likelihood = _side_by_side(
+        partial(_ansatz, pairs, **settings, max_steps=trial), partial(forward, 1)
+    )
+    lead, error = advantage(likelihood, ansatz, unseen, seed) if likelihood else (-np.inf, 0.0)
+    adequate = lead > -error and likelihood.density.misfit < ADEQUATE
+    if adequate and lead > _WORTHWHILE + error and len(pairs.names) > 1:
+        return likelihood
+    if ansatz.history.step[-1] >= trial:
+        ansatz = _ansatz(pairs, **settings)
+    ansatz.max_steps = None
+    if adequate and lead <= _WORTHWHILE + error:
+        return ansatz
+    mixed = not adequate and lead > -_HOPELESS
+    ansatz, mixture = _side_by_side(
+        partial(_with_more_peaks, ansatz, pairs, unseen), lambda: mixed and forward(4)
+    )
+    if mixture and mixture.history.held_out.min() < likelihood.history.held_out.min() - _WORTHWHILE:
+        likelihood = mixture
+    return _better(ansatz, likelihood, unseen)
+
+
+def best_ansatz(pairs: Pairs, unseen: Pairs, **settings: Any) -> GaussianAnsatz:
+    """With the encoder, and the number of peaks, that the `unseen` pairs prefer."""
+    options = {key: suitable(block) for key, block in pairs.x.sample(64).load().items()}
+    if settings.get("encoder") is None and any(len(each) > 1 for each in options.values()):
+        return _with_better_encoder(pairs, unseen, options, **settings)
+    if len(pairs.names) > 3:
+        return _with_more_peaks(_ansatz(pairs, **settings), pairs, unseen)
+    single, several = _side_by_side(*(partial(_ansatz, pairs, **settings, components=k) for k in (1, 4)))
+    return _better(single, several, unseen)
+
+
+def _ansatz(pairs: Pairs, components: int = 1, **settings: Any) -> GaussianAnsatz:
+    """Few pairs of a wide x leave much to the chance of one training, so several are averaged."""
+    few = (
+        components == 1 and len(pairs) < _FEW_PAIRS and _width(pairs) > 4 and not _has_pixels(pairs, settings)
+    )
+    return GaussianAnsatz(components=components, **{"members": _MEMBERS if few else 1} | settings).fit_pairs(
+        pairs
+    )
+
+
+def _has_pixels(pairs: Pairs, settings: dict[str, Any]) -> bool:
+    chosen = encoders_for(settings.get("encoder"), pairs.schema, pairs.x.sample(64).load())
+    return any(isinstance(one, SeriesNetwork | ImageNetwork) for one in chosen.values())
+
+
+def _with_better_encoder(
+    pairs: Pairs, unseen: Pairs, options: dict[str, Any], **settings: Any
+) -> GaussianAnsatz:
+    """Where the form of x is ambiguous, as that of a spectrum and a wide table are."""
+    other = {key: each[1] for key, each in options.items() if len(each) > 1}
+    settings["members"], encoders = 1, (None, other[SOLE] if list(options) == [SOLE] else other)
+    trials = (
+        partial(_ansatz, pairs.sample(_RACE), **settings | {"encoder": encoder}) for encoder in encoders
+    )
+    winner = _better(*_side_by_side(*trials), unseen)
+    if len(pairs) > _RACE or (winner.encoder is None and len(pairs) < _FEW_PAIRS):
+        del settings["members"]
+        winner = _ansatz(pairs, **settings | {"encoder": winner.encoder})
+    slow = winner.encoder is not None and _has_normal_pulls(winner, unseen)
+    return winner if slow else _with_more_peaks(winner, pairs, unseen)
+
+
+def _has_normal_pulls(model: GaussianAnsatz, pairs: Pairs) -> bool:
+    """One peak across two branches gives pulls with no tails, and one that misses a branch gives long ones."""
+    some = pairs.sample(2_000)
+    estimate = model.estimate(some.x)
+    pulls = np.abs(estimate.value - some.theta) / estimate.error
+    return bool(np.all((np.mean(pulls > 4, axis=0) < 0.01) & (np.mean(pulls < 0.5, axis=0) > 0.25)))
+
+
+def _with_more_peaks(single: GaussianAnsatz, pairs: Pairs, unseen: Pairs) -> GaussianAnsatz:
     def train(components: int, **changed: Any) -> GaussianAnsatz:
-        return GaussianAnsatz(components=components, **settings | changed).fit_pairs(pairs)
+        return _ansatz(pairs, **single.settings() | changed | {"components": components, "members": 1})
 
-    single = None
     try:
-        if len(pairs.names) <= 3:  # a small network keeps only one core busy
-            with in_background(lambda: train(4)) as rival:
-                single = train(1)
-            return _better(single, rival.result())
+        if len(pairs.names) <= 3:
+            return _better(single, train(4), unseen)
         # Two peaks are slow to settle here, so they get a full training only if a like one shows a gain.
-        single = train(1)
-        trial = _better(single, train(2, max_steps=max(int(1.3 * single.history.step[-1]), _SHORTEST_TRIAL)))
-        return single if trial is single else _better(trial, train(2))
+        trial = train(2, max_steps=max(int(1.3 * single.history.step[-1]), _TRIAL // 2))
+        return single if _better(single, trial, unseen) is single else _better(trial, train(2), unseen)
     except Diverged:
-        if single is None:
-            raise
         return single
 
 
-def _better(first: GaussianAnsatz, second: GaussianAnsatz) -> GaussianAnsatz:
-    gains = first.network.held_out - second.network.held_out  # the same batches, so the noise cancels
-    return second if gains.mean() > _WORTHWHILE + standard_error(gains, first.history.repeats) else first
+def _side_by_side(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+    """Two trainings, since a small network keeps only one core busy. The second is None if it diverges."""
+    with in_background(second) as other:
+        own = first()
+    try:
+        return own, other.result()
+    except Diverged:
+        return own, None
+
+
+def _better(holder: GaussianAnsatz, challenger: Any, unseen: Pairs) -> Any:
+    lead, error = advantage(challenger, holder, unseen, holder.seed) if challenger else (0, 0)
+    return challenger if lead > _WORTHWHILE + error else holder
 
 
 def _statistic_maker(statistic: Any, model: Any) -> Callable[[Any], Statistic] | None:

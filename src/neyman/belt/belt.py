@@ -14,6 +14,7 @@ from neyman.belt.inversion import Pieces, invert
 from neyman.belt.limits import Limits, Significance, limits, significance
 from neyman.belt.regions import Regions
 from neyman.data import Blocks, Sets, offsets_of
+from neyman.data.axes import Periodic
 from neyman.data.blocks import GIVEN
 from neyman.data.glossary import explained
 from neyman.data.input_check import names_columns, read_x, row_by_row
@@ -76,7 +77,7 @@ class Belt:
         """The calibration pairs, with each x as the statistic sees it; None if there was no calibration."""
         return self.null.pairs
 
-    def pvalue(self, theta: Any, x: Any, *, given: Any = None) -> Array:
+    def pvalue(self, theta: Any, x: Any, *, given: Any = None, auxiliary: Any = None) -> Array:
         """(n,) p-values, P(T ≥ T(θ, x) | θ), row by row. One θ, or one x, serves every row of the other.
 
         With nuisances it is the largest over them. It is NaN for an unusable x, and for θ outside the space.
@@ -86,16 +87,18 @@ class Belt:
             summary = self.statistic.summarise(blocks)
             return self.pvalue_of(theta, summary, condition_values(self.conditions, blocks))
 
-        return row_by_row(test, self.schema, self._parameters(theta), x, self.known_apart(given))
+        return row_by_row(test, self.schema, self._parameters(theta), self.read(x, given, auxiliary), None)
 
     def pvalue_error(self, theta: Any, x: Any) -> Array:
         """(n,) Monte Carlo standard errors of `pvalue`, √(p (1 - p) / toys). Only `toys` have them."""
         return self.null.pvalue_error(self.pvalue(theta, x))
 
-    def covers(self, theta: Any, x: Any, level: float = 0.9, *, given: Any = None) -> Array:
+    def covers(
+        self, theta: Any, x: Any, level: float = 0.9, *, given: Any = None, auxiliary: Any = None
+    ) -> Array:
         """(n,) whether each θ lies in the region of its x, that is, whether its p-value exceeds 1 - level."""
         self.null.check(level)
-        return accepted(self.pvalue(theta, x, given=given), level)
+        return accepted(self.pvalue(theta, x, given=given, auxiliary=auxiliary), level)
 
     def critical_value(self, theta: Any, level: float = 0.9, *, given: Any = None) -> Array:
         """(n,) the largest value of the statistic at which each θ is accepted.
@@ -113,7 +116,9 @@ class Belt:
         inside = np.isfinite(theta).all(axis=1) & self._calibrated_at(known)
         return in_place(self.null.critical(theta[inside], known[inside], level), inside)
 
-    def region(self, x: Any, level: float = 0.9, *, given: Any = None, executor: Any = None) -> Regions:
+    def region(
+        self, x: Any, level: float = 0.9, *, given: Any = None, auxiliary: Any = None, executor: Any = None
+    ) -> Regions:
         """The confidence region of each observation: every θ in the space whose p-value exceeds 1 - level.
 
         Its `.lower` and `.upper` are (n, p), in the units of θ, for up to 10 parameters of interest.
@@ -125,7 +130,7 @@ class Belt:
                 "Choose some with interest=, or use pvalue and covers."
             )
         observations, _ = (
-            read_x(x, self.known_apart(given), self.schema),
+            self.read(x, given, auxiliary),
             self._nodes,
         )  # found here, and not by each worker
         rows = 1 << 17 >> 5 * min(len(self.space) - 1, 2)
@@ -143,39 +148,45 @@ class Belt:
         accepts = partial(self._accepts, observations, level) if len(self.space) > 1 else None
         return Regions(self.space, level, merged, unusual, unusable, accepts)
 
-    def upper_limit(self, x: Any, level: float = 0.95, *, cls: bool = True, given: Any = None) -> Limits:
+    def upper_limit(
+        self, x: Any, level: float = 0.95, *, cls: bool = True, given: Any = None, auxiliary: Any = None
+    ) -> Limits:
         """(n,) one-sided upper limits on the one parameter of interest, with the band expected for no signal.
 
         Args:
             cls: whether to exclude by CLs = p(θ) / p(the lower bound of the space), so that a downward
                 fluctuation cannot exclude what the experiment has no sensitivity to. It only adds coverage.
         """
-        return limits(self._one_sided(1), self._invert, self.summarised(x, given), level, cls)
+        return limits(self._one_sided(1), self._invert, self.summarised(x, given, auxiliary), level, cls)
 
-    def lower_limit(self, x: Any, level: float = 0.95, *, cls: bool = False, given: Any = None) -> Limits:
+    def lower_limit(
+        self, x: Any, level: float = 0.95, *, cls: bool = False, given: Any = None, auxiliary: Any = None
+    ) -> Limits:
         """(n,) one-sided lower limits on the one parameter of interest: `upper_limit` mirrored.
 
         Args:
             cls: whether to exclude by p(θ) / p(the upper bound of the space).
         """
-        return limits(self._one_sided(-1), self._invert, self.summarised(x, given), level, cls)
+        return limits(self._one_sided(-1), self._invert, self.summarised(x, given, auxiliary), level, cls)
 
-    def significance(self, x: Any, null: float | None = None, *, given: Any = None) -> Significance:
+    def significance(
+        self, x: Any, null: float | None = None, *, given: Any = None, auxiliary: Any = None
+    ) -> Significance:
         """(n,) how strongly each x favours θ above `null`: Z = Φ⁻¹(1 - p) in σ, from a one-sided p-value.
 
         Args:
             null: the value of θ that stands for no signal. By default it is 0, or else the lower bound.
         """
-        return significance(self._one_sided(-1), self.summarised(x, given), null)
+        return significance(self._one_sided(-1), self.summarised(x, given, auxiliary), null)
 
-    def summarised(self, x: Any, given: Any = None) -> Iterator[Summarised]:
+    def summarised(self, x: Any, given: Any = None, auxiliary: Any = None) -> Iterator[Summarised]:
         """The observations as the null distribution takes them, a chunk of rows at a time."""
-        return map(self._summarise, read_x(x, self.known_apart(given), self.schema).chunks())
+        return map(self._summarise, self.read(x, given, auxiliary).chunks())
 
     def pvalue_of(self, theta: Array, summary: Array, conditions: Array) -> Array:
         """`pvalue`, for observations that are summarised already and an (n, p) array of θ."""
         known = self.space.contains(theta, SLACK) & self._calibrated_at(conditions)
-        theta = theta[known].clip(self.space.lower, self.space.upper)
+        theta = self.space.wrapped(theta[known]).clip(self.space.lower, self.space.upper)
         return in_place(self.null.pvalue(theta, summary[known], conditions[known]), known)
 
     def region_sizes(self, summary: Array, conditions: Array, level: float) -> Array:
@@ -195,7 +206,13 @@ class Belt:
 
     def _accepts(self, observations: Observations, level: float, row: int, theta: Array) -> Array:
         one = self._summarise(observations[[row]].load())
-        return self.null.excess(one.summary, one.conditions, level)(np.zeros(1, int), theta[None])[0]
+        return self.null.excess(one.summary, one.conditions, level)(
+            np.zeros(1, int), self.space.rounded(theta)[None]
+        )[0]
+
+    def read(self, x: Any, given: Any = None, auxiliary: Any = None) -> Observations:
+        """The observations, checked, in the columns of the simulations."""
+        return read_x(x, self.known_apart(given), self.schema, auxiliary)
 
     def known_apart(self, given: Any) -> Any:
         """`given`, if the conditions come apart from x. If they are its columns, it may only name them."""
@@ -213,7 +230,7 @@ class Belt:
             self.support.unusual(blocks) if self.support else np.zeros(usable.sum(), dtype=bool),
         )
         known = condition_values(self.conditions, blocks)
-        somewhere = np.tile(self.space.lower + 0.382 * self.space.width, (len(summary), 1))
+        somewhere = np.tile(self.space.at(np.full(len(self.space), 0.382)), (len(summary), 1))
         sound = ~np.isnan(self.statistic.paired(somewhere, summary)) & self._calibrated_at(known)
         usable[usable] = sound
         return Summarised(usable, in_place(unusual[sound], usable, False), summary[sound], known[sound])
@@ -231,6 +248,8 @@ class Belt:
             raise ValueError(
                 f"Limits and significance concern one parameter. Choose it from {self.space} with interest=."
             )
+        if self.space.are(Periodic).any():
+            raise ValueError(f"{self.space} has no upper or lower side, and so no limits. Use region.")
         if direction not in self._sides:
             self._sides[direction] = self.null.one_sided(direction)
         return self._sides[direction]
@@ -246,7 +265,7 @@ class Belt:
         full = self.pairs.original if self.pairs else ()
         if table.names is None and len(self.space) < len(full) == table.values.shape[1]:
             theta = replace(table, names=full)
-        values = as_theta(theta, self.space.names)[0]
+        values = self.space.wrapped(as_theta(theta, self.space.names)[0])
         inside = self.space.contains(values, SLACK)
         if np.isfinite(values).any() and not inside.any():
             raise ValueError(
@@ -266,7 +285,7 @@ class Belt:
         return pieces, chunk.usable, chunk.unusual
 
     def _invert(self, excess: Batched, n: int) -> Pieces:
-        return invert(excess, n, self.space, self._nodes, frugal=self.null.simulates)
+        return invert(excess, n, self.null.scanned, self._nodes, frugal=self.null.simulates)
 
     @cached_property
     def _nodes(self) -> Array:

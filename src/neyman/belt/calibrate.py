@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from neyman.belt.belt import Belt
-from neyman.belt.further_draws import adaptive_draws, on_bounds
+from neyman.belt.further_draws import adaptive_draws, default_proposal, on_bounds
 from neyman.data.glossary import explained
 from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_table
@@ -22,13 +22,14 @@ from neyman.data.space import Space
 from neyman.data.support import Support
 from neyman.null.calibration import Calibration, Outcomes, interest_first
 from neyman.null.edges import Edges
-from neyman.null.learned import LearnedNull
+from neyman.null.logarithmic import learned
 from neyman.null.regressors import LEVELS, Regressors
 from neyman.null.toys import ToyNull
 from neyman.numerics import Array
 from neyman.numerics.progress import progress
 from neyman.simulation import Simulator, open_executor, simulate, simulate_at
 from neyman.statistics import Statistic, as_statistic, profiled
+from neyman.statistics.function import Function
 
 LEAST_PAIRS = 100
 BOUNDS_SHARE = 0.1  # of simulated calibration pairs, put on the bounds, where a fit has least support
@@ -92,19 +93,20 @@ def calibrate(
 
     space, n = check_simulated(theta, x, weights, groups, space, n)
     adaptive = adaptive or observed is not None
+    spread = default_proposal(space) if proposal is None and store is None else proposal
     if adaptive and store is not None:
         raise ValueError("A store holds draws from one proposal, so it cannot be adaptive. Leave one out.")
     later = int(n * (0.7 if adaptive else BOUNDS_SHARE * (proposal is None and store is None)))
     with open_executor(executor) as workers:
         first = simulate(
-            simulator, space, n - later, seed=(seed, 2), proposal=proposal, executor=workers, store=store
+            simulator, space, n - later, seed=(seed, 2), proposal=spread, executor=workers, store=store
         )
         pairs, rng = checked(*first, groups=False)[0], np.random.default_rng((seed, 2))
         for step, part in enumerate(np.array_split(np.arange(later), _ROUNDS if adaptive else 1)):
             if adaptive:
                 more = adaptive_draws(build(pairs, space), space, len(part), observed, rng)
             else:
-                more = on_bounds(space, len(part), rng)
+                more = on_bounds(space, len(part), rng, spread)
             pairs = extended(pairs, simulator, more, (seed, 3, step), workers)
     return build(pairs, space)
 
@@ -155,7 +157,12 @@ def extended(pairs: Pairs, simulator: Simulator, theta: Array, seed: Any, execut
     """`pairs`, and new ones simulated at `theta`."""
     if not len(theta):
         return pairs
-    more = as_pairs(theta, simulate_at(simulator, theta, seed=seed, executor=executor), schema=pairs.schema)
+    more = as_pairs(
+        theta,
+        simulate_at(simulator, theta, seed=seed, executor=executor),
+        space=pairs.space,
+        schema=pairs.schema,
+    )
     return pairs.followed_by(more)
 
 
@@ -164,7 +171,7 @@ def belt_from(
 ) -> Belt:
     implied = getattr(getattr(statistic, "model", None), "conditions", ())
     pairs = replace(pairs.require(LEAST_PAIRS, "calibration"), conditions=pairs.conditions + implied)
-    null = LearnedNull.fit(*calibration_of(statistic, pairs, space, interest), seed, regressors)
+    null = learned(*calibration_of(statistic, pairs, space, interest), seed, regressors)
     return Belt(null, pairs.schema, pairs.conditions, Support.of(pairs.x), pairs.dropped)
 
 
@@ -173,14 +180,16 @@ def calibration_of(
 ) -> tuple[Statistic, Calibration]:
     """The statistic as a function of the parameters of interest, and the pairs as it sees them."""
     statistic, sample = as_statistic(statistic), pairs.x.sample(64).load()
-    wanted = space.index(space.names if interest is None else interest)
+    if isinstance(statistic, Function):
+        statistic = statistic.with_room_for(pairs.x)
+    wanted = space.of_interest(interest)
     if not wanted or len(set(wanted)) < len(wanted):
         raise ValueError(f"interest must name one or more different parameters of {space}; got {interest!r}.")
     taken = parameters_taken(statistic.parameters, space, wanted)
     statistic = statistic.within(space.select(taken), sample)
     if taken != wanted:
         statistic = profiled(statistic, space.select(taken), [taken.index(i) for i in wanted], sample)
-    _check_filled(pairs, space)
+    check_filled(pairs, space)
 
     summary, known = summarised(statistic, pairs, "Calibrating")
     if not np.isfinite(known).all():
@@ -218,7 +227,7 @@ def parameters_taken(names: tuple[str, ...] | None, space: Space, wanted: list[i
     )
 
 
-def _check_filled(pairs: Pairs, space: Space) -> None:
+def check_filled(pairs: Pairs, space: Space) -> None:
     """A belt that reached far past its pairs would be an extrapolation."""
     for name, values, lower, upper in zip(
         space.names, np.sort(pairs.theta, axis=0).T, space.lower, space.upper, strict=True

@@ -14,7 +14,7 @@ _TRIALS = {1: 200, 2: 40, 3: 8}  # regions on which two counts are compared
 
 def first_scan(null: Null) -> Array:
     """(m, d) nodes: the coarsest grid that finds the calibration pairs' regions as a finer one does."""
-    grids, pairs, space, d = null.grids(), null.pairs, null.space, len(null.space)
+    grids, pairs, space, d = null.grids(), null.pairs, null.scanned, len(null.space)
     if pairs is None or len(grids) == 1:
         return grids[0]
     rows = at_most(_TRIALS[d], len(pairs.theta))

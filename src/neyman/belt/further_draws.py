@@ -1,20 +1,51 @@
 """Where to spend further simulations."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from neyman.belt.belt import Belt
+from neyman.data.axes import Bounds, Periodic
 from neyman.data.space import Space
 from neyman.numerics import Array
 from neyman.numerics.smoothing import Basis, Smoother
 
+_DECADES = 300  # the ratio of plain bounds from which uniform draws would leave the low end unseen
 
-def on_bounds(space: Space, n: int, rng: np.random.Generator) -> Array:
-    """Points on the faces of the space, a share of them on its edges and corners."""
-    unit = rng.uniform(-0.1, 1.1, (n, len(space))).clip(0, 1)
-    unit[np.arange(n), rng.integers(len(space), size=n)] = rng.integers(2, size=n)
-    return space.lower * (1 - unit) + space.upper * unit
+
+@dataclass(frozen=True)
+class _EveryDecade:
+    """Uniform draws, of which half are spread evenly in the logarithm instead."""
+
+    space: Space
+    wide: Array
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> Array:
+        theta, (lower, upper) = (
+            self.space.sample(size, random_state),
+            (self.space.lower[self.wide], self.space.upper[self.wide]),
+        )
+        unit, chosen = random_state.random((2, size, len(lower)))
+        theta[:, self.wide] = np.where(chosen < 0.5, lower * (upper / lower) ** unit, theta[:, self.wide])
+        return theta
+
+
+def default_proposal(space: Space) -> Any:
+    """None, for the space's own draws, unless plain bounds span several decades."""
+    plain = np.array([type(axis) is Bounds for axis in space.axes.values()])
+    wide = plain & (space.lower > 0) & (space.upper > _DECADES * space.lower)
+    return _EveryDecade(space, wide) if wide.any() else None
+
+
+def on_bounds(space: Space, n: int, rng: np.random.Generator, proposal: Any = None) -> Array:
+    """Draws pushed to a face of the space, and a share of them on to its edges and corners."""
+    theta, bounded = space.sample(n, rng, proposal), np.flatnonzero(~space.are(Periodic))
+    if not len(bounded):
+        return theta
+    pushed = (rng.random(theta.shape) < rng.random((n, 1)) ** 2) & ~space.are(Periodic)
+    pushed[np.arange(n), rng.choice(bounded, n)] = True
+    return np.where(pushed, np.where(rng.random(theta.shape) < 0.5, space.lower, space.upper), theta)
 
 
 def adaptive_draws(belt: Belt, space: Space, n: int, observed: Any, rng: np.random.Generator) -> Array:

@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 
 from neyman.belt.inversion import Pieces
+from neyman.data.axes import Periodic
 from neyman.data.results import Result, flag_text
 from neyman.data.space import Space
 from neyman.numerics import Array
@@ -91,9 +92,9 @@ class Regions(Result):
     @cached_property
     def at_edge(self) -> Array:
         """(n,) whether the region reaches a bound of the space, beyond which nothing is claimed."""
-        slack = 1e-9 * self.space.width
+        slack = 1e-9 * np.minimum(self.space.width, np.where(self.space.lower > 0, self.space.lower, np.inf))
         touches = (self.lower <= self.space.lower + slack) | (self.upper >= self.space.upper - slack)
-        return np.any(touches, axis=1)
+        return np.any(touches & ~self.space.are(Periodic), axis=1)
 
     @property
     def flags(self) -> dict[str, Array]:

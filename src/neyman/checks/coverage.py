@@ -15,6 +15,7 @@ from neyman.data.glossary import explained
 from neyman.data.inputs import as_array, as_theta, as_weights, check_lengths, check_level
 from neyman.data.related import group_numbers, groups_shown_by
 from neyman.data.results import Result
+from neyman.data.space import Space
 from neyman.numerics import Array
 from neyman.numerics.samples import at_most, effective_size, equal_bins, local_precision, variance_inflation
 from neyman.numerics.smoothing import Basis, Fit, Smoother
@@ -86,6 +87,13 @@ class Coverage(Result):
     def ok(self) -> bool:
         """False only if the verdict is "fail"."""
         return self.verdict != "fail"
+
+    @cached_property
+    def space(self) -> Space:
+        """The range of θ, with a logarithmic axis wherever the values spread over decades."""
+        ends = np.array([self.theta.min(axis=0), self.theta.max(axis=0)])
+        ends[1] += (ends[0] == ends[1]) * (1 + np.abs(ends[0]))
+        return Space.around(self.names, ends).logarithmic_for(self.theta)
 
     @property
     def table(self) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from neyman.data import Blocks
 from neyman.data.glossary import explained
 from neyman.data.input_check import read_x
 from neyman.data.inputs import as_theta
+from neyman.data.observations import Observations
 from neyman.data.results import Estimate, Result, flag_text
 from neyman.data.schema import Schema
 from neyman.data.space import Space
@@ -37,6 +38,11 @@ class LikelihoodScan(Result):
     contour: Regions
     lower: Array
     upper: Array
+
+    @property
+    def space(self) -> Space:
+        """Where it was scanned."""
+        return self.contour.space
 
     def at(self, theta: Any) -> Array:
         """(n,) the log-likelihood T(x, θ) at each θ, less its maximum in the space."""
@@ -64,6 +70,7 @@ class PValueCurve(Result):
     name: str
     theta: Array
     pvalue: Array
+    space: Space
 
     def heading(self) -> str:
         return f"p-values of {self.name} for one observation"
@@ -73,7 +80,9 @@ class PValueCurve(Result):
 
 
 @explained
-def likelihood_scan(model: Any, x: Any, *, space: Space | None = None, given: Any = None) -> LikelihoodScan:
+def likelihood_scan(
+    model: Any, x: Any, *, space: Space | None = None, given: Any = None, auxiliary: Any = None
+) -> LikelihoodScan:
     """A `LikelihoodScan` of one observation, over one or two parameters.
 
     Args:
@@ -93,21 +102,23 @@ def likelihood_scan(model: Any, x: Any, *, space: Space | None = None, given: An
             f"A scan needs a model of one or two parameters, and their space. It has {trained.space.names}, "
             f"and the space has {space.names}. Use regions and their projections for more."
         )
-    statistic = likelihood_ratio(model, space)
-    twice_the_drop = statistic.against(statistic.summarise(_only_row(trained.schema, x, given)))
+    statistic, x = likelihood_ratio(model, space), read_x(x, given, trained.schema, auxiliary)
+    twice_the_drop = statistic.against(statistic.summarise(_only_row(trained.schema, x)))
 
     def excess(rows: Array, points: Array) -> Array:
         return twice_the_drop(rows, points) - 1
 
-    estimate = model.estimate(x, given=given).of(space.names)
-    pieces = invert(excess, 1, space, np.linspace(space.lower, space.upper, _NODES[len(space)]))
+    estimate = model.estimate(x).of(space.names)
+    pieces = invert(excess, 1, space, space.grid(_NODES[len(space)]))
     level, flags = float(chdtr(len(space), 1)), (estimate.unusual, estimate.unusable)
     contour = Regions(space, level, pieces, *flags, lambda row, at: excess(np.array([row]), at[None])[0])
     return LikelihoodScan(estimate, contour, contour.lower[0], contour.upper[0])
 
 
 @explained
-def pvalue_curve(belt: Any, x: Any, theta: Any = None, *, given: Any = None) -> PValueCurve:
+def pvalue_curve(
+    belt: Any, x: Any, theta: Any = None, *, given: Any = None, auxiliary: Any = None
+) -> PValueCurve:
     """A `PValueCurve`: one observation's p-value against the one parameter of interest.
 
     Args:
@@ -117,24 +128,20 @@ def pvalue_curve(belt: Any, x: Any, theta: Any = None, *, given: Any = None) -> 
     belt = belt_of(belt)
     if len(belt.space) != 1:
         raise ValueError(f"A p-value curve is for one parameter, not {belt.space}. Use region(x).plot().")
-    _only_row(belt.schema, x, given)
+    _only_row(belt.schema, x := belt.read(x, given, auxiliary))
     if theta is None:
-        theta = np.linspace(*surroundings(belt.region(x, given=given)), 201)
+        theta = np.unique(surroundings(belt.region(x)).grid(201))
     theta = as_theta(theta, belt.space.names)[0]
-    return PValueCurve(belt.space.names[0], theta[:, 0], belt.pvalue(theta, x, given=given))
+    return PValueCurve(belt.space.names[0], theta[:, 0], belt.pvalue(theta, x), belt.space)
 
 
-def surroundings(region: Regions, margin: float = 0.6) -> tuple[Array, Array]:
+def surroundings(region: Regions, margin: float = 0.6) -> Space:
     """A box around one region, with `margin` of its extent on each side. The space, if it has no extent."""
     space, lower, upper = region.space, region.lower[0], region.upper[0]
-    reach = margin * (upper - lower)
-    if not (reach > 0).all():
-        return space.lower, space.upper
-    return np.maximum(lower - reach, space.lower), np.minimum(upper + reach, space.upper)
+    return space.near(lower, upper, margin) if (upper > lower).all() else space
 
 
-def _only_row(schema: Schema, x: Any, given: Any) -> Blocks:
-    observations = read_x(x, given, schema)
+def _only_row(schema: Schema, observations: Observations) -> Blocks:
     if len(observations) != 1:
         raise ValueError(f"A scan is of one observation, and x has {len(observations):,}. Give x[i : i + 1].")
     blocks = observations.load()

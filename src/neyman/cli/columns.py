@@ -138,11 +138,13 @@ def inferred(
     return pd.concat([carried, pd.DataFrame(columns)], axis=1)
 
 
-def space_of(bounds: dict[str, tuple[float, float]], theta: pd.DataFrame) -> Space:
+def space_of(bounds: dict[str, Any], theta: pd.DataFrame) -> Space:
     """Parameters that `bounds` does not name span their values, sentinels apart."""
     names = list(theta.columns)
     columns = zip(names, as_theta(theta)[0].T, strict=True)
     real = {name: v[np.isfinite(v) & ~np.isin(v, sentinels(v))] for name, v in columns}
-    spans = {name: (float(values.min()), float(values.max())) for name, values in real.items()}
+    spans: dict[str, Any] = {
+        name: (float(values.min()), float(values.max())) for name, values in real.items()
+    }
     chosen = [names[i] for i in find_columns(list(bounds), names, "the parameters")]
     return Space(**(spans | dict(zip(chosen, bounds.values(), strict=True))))

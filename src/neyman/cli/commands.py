@@ -228,7 +228,7 @@ def information(
 @app.command()
 def simulate(
     simulator: Annotated[str, Argument(help="module:function, called as function(theta, rng).")],
-    space: Annotated[list[str], Option(help="Bounds, as in mu=0:20,b=1:9.")],
+    space: Annotated[list[str], Option(help=o.SPACE_HELP)],
     n: Annotated[int, Option("-n", min=1, help="The number of pairs.")],
     output: o.Output,
     seed: o.Seed = 0,

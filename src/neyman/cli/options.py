@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from neyman.data.axes import KINDS
+
 
 def split(text: str | None) -> list[str]:
     return [part.strip() for part in (text or "").split(",") if part.strip()]
@@ -23,11 +25,20 @@ def _range(text: str) -> tuple[float, float]:
     return lower, upper
 
 
-def parse_space(texts: list[str]) -> dict[str, tuple[float, float]]:
+def parse_space(texts: list[str]) -> dict[str, Any]:
     parts = [part.rpartition("=") for text in texts for part in split(text)]
     if not all(name for name, _, _ in parts):
         raise BadParameter("A space is written NAME=LOWER:UPPER, as in mu=0:20,b=1:9.")
-    return {name: _range(bounds) for name, _, bounds in parts}
+    return {name: _axis(bounds) for name, _, bounds in parts}
+
+
+def _axis(text: str) -> Any:
+    kind, _, numbers = text.partition(":")
+    if ":" not in numbers:
+        return _range(text)
+    if kind.lower() not in KINDS:
+        raise BadParameter(f"An axis is one of {', '.join(KINDS)}, as in m=log:1:1000; got {text!r}.")
+    return KINDS[kind.lower()](*_range(numbers))
 
 
 def find_simulator(text: str) -> Any:
@@ -45,6 +56,7 @@ def _option(help: str, panel: str | None = None) -> Any:
     return Option(help=help, rich_help_panel=panel, show_default=False)
 
 
+SPACE_HELP = "Bounds, as in mu=0:20,m=log:1:1000,phi=periodic:0:360,k=integer:0:5,jes=constrained:0:1."
 Sims = Annotated[list[str], Argument(help="Files or patterns of simulated pairs, or a store.")]
 ModelFile = Annotated[Path, Argument(help="A file written by `neyman fit`.")]
 Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
@@ -61,7 +73,7 @@ Groups = Annotated[
 Ids = Annotated[
     str | None, Option("--id", "--ids", help="Columns to carry to the output, and not learn from.")
 ]
-Spaces = Annotated[list[str] | None, Option("--space", help="Bounds, as in mu=0:20,b=1:9.")]
+Spaces = Annotated[list[str] | None, Option("--space", help=SPACE_HELP)]
 Report = Annotated[Path | None, _option("Also write an HTML report here.")]
 Workers = Annotated[int | None, Option(min=1, help="Run on this many local processes.")]
 Scheduler = Annotated[str | None, _option("Run on the Dask scheduler at this address.")]

@@ -131,6 +131,7 @@ Block = Table | Sets
 Blocks = dict[str, Block]
 SOLE = "x"  # the key of observations that came as one block, not as a dict
 GIVEN = "given"  # the key of known conditions that came apart from x
+AUXILIARY = "auxiliary"  # the key of the measurements of constrained parameters
 
 
 def offsets_of(sizes: Any) -> Array:
@@ -200,3 +201,12 @@ def match_columns(
         expected = f"{width} ({', '.join(names[:20])})" if names else width
         raise ValueError(f"{what} has {values.shape[1]} columns, but {expected} are expected. Give the same.")
     return replace(block, values=values, names=tuple(names) if names else None)
+
+
+def shape_of(block: Any) -> tuple[int, ...]:
+    """Of one row of a table or of cells."""
+    return (
+        block.grid
+        if isinstance(block, Cells)
+        else np.empty(block.values.shape[1]).reshape(block.row_shape).shape
+    )

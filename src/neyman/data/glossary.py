@@ -17,6 +17,8 @@ GLOSSARY = {
     "groups": "(n,) labels that related rows share, such as an object's ID, or several columns of them. A "
     "group is never split between stages, and counts by its effective size. By default rows are related if "
     "they are copies, or share a continuous θ. False declares them all independent.",
+    "auxiliary": "the measurements of `Constrained` parameters for a pseudo-experiment, by name: one value, "
+    "or (n,). By default they are those in the space.",
     "level": "the confidence level, between 0 and 1: 0.6827 for ±1σ, or 0.9 for 90%.",
     "space": "a `Space`: the names and bounds of the parameters.",
     "interest": "the names of the parameters that regions are for; by default all. The rest are nuisances, "

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from neyman.data.auxiliary import beside, drawn, with_constraints
 from neyman.data.blocks import GIVEN, SOLE, Blocks
 from neyman.data.inputs import as_observations, as_row, as_table, as_theta, as_weights, check_lengths, is_flat
 from neyman.data.observations import Observations
@@ -20,9 +21,10 @@ from neyman.numerics import Array
 from neyman.numerics.arrays import in_place
 
 
-def read_x(x: Any, given: Any = None, schema: Schema | None = None) -> Observations:
+def read_x(x: Any, given: Any = None, schema: Schema | None = None, auxiliary: Any = None) -> Observations:
     """Observations in the columns of `schema`, or else in their own."""
-    return _conformed(x, given, schema)[0]
+    x = _conformed(x, given, schema)[0]
+    return x if auxiliary is None else beside(x, auxiliary, schema)
 
 
 def as_pairs(
@@ -34,6 +36,7 @@ def as_pairs(
     groups: Array | None = None,
     space: Space | None = None,
     schema: Schema | None = None,
+    auxiliary: Any = None,
 ) -> Pairs:
     """The usable pairs. `given` names columns of x, or holds values; `schema` is that of a fitted model."""
     if theta is None or x is None:
@@ -45,7 +48,10 @@ def as_pairs(
         )
     x, schema, conditions = _conformed(x, given, schema, new_conditions=True)
     check_lengths(theta=theta, x=x, **({} if groups is None else {"groups": groups}))
-    weights = as_weights(weights, len(theta))
+    weights, theta = as_weights(weights, len(theta)), space.wrapped(theta) if space else theta
+    if (measured := drawn(space, theta) if auxiliary is None else auxiliary) is not None:
+        schema = with_constraints(schema, space)
+        x = beside(x, measured, schema)
 
     known = np.isfinite(theta).all(axis=1)
     usable = np.concatenate([schema.usable(blocks) for blocks in x.chunks()])
@@ -61,7 +67,9 @@ def as_pairs(
             reasons[reason] = lost
         keep &= passed
     depends = [n for n, column in zip(names, theta[known].T, strict=True) if _varies(usable[known], column)]
-    pairs = Pairs(theta, names, x, weights, schema, conditions, Dropped(reasons, tuple(depends)), groups)
+    pairs = Pairs(
+        theta, names, x, weights, schema, conditions, Dropped(reasons, tuple(depends)), groups, space
+    )
     return pairs if keep.all() else pairs[keep]
 
 

@@ -12,6 +12,7 @@ from neyman.data.blocks import match_columns, recode
 from neyman.data.inputs import as_row, as_table, is_flat
 from neyman.data.observations import Observations
 from neyman.data.schema import Schema
+from neyman.data.space import Space
 from neyman.numerics import Array
 from neyman.numerics.samples import at_most, effective_size, split_rows
 
@@ -55,6 +56,7 @@ class Pairs:
     conditions: Conditions
     dropped: Dropped
     groups: Array | None = None  # a number that related rows share
+    space: Space | None = None  # if one was declared; it may hold further parameters
 
     def __len__(self) -> int:
         return len(self.theta)
@@ -64,6 +66,11 @@ class Pairs:
         return replace(
             self, theta=self.theta[rows], x=self.x[rows], weights=self.weights[rows], groups=groups
         )
+
+    @property
+    def range(self) -> Space:
+        """The smallest space that holds θ, with the kinds of axis that were declared."""
+        return Space.around(self.names, self.theta, self.space)
 
     @property
     def independent(self) -> int:

@@ -55,7 +55,7 @@ class Result:
 
 def draw(result: Any, ax: Any, **options: Any) -> Any:
     # Figures sit above results in the import order, so they are found when one is asked for.
-    return import_module("neyman.report.plots").draw(result, ax, **options)
+    return import_module("neyman.report.plots").canvas.on_its_scales(result, ax, **options)
 
 
 def flag_text(**flags: Array) -> Array:

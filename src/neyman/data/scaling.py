@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 
+from neyman.data.axes import Log, Periodic
 from neyman.data.blocks import Table
 from neyman.data.schema import INFINITIES, Part
+from neyman.data.space import Space
 from neyman.numerics import Array
 
 _CLIP = 12.0  # standard deviations; past this a linear column says nothing that its warped twin does not
@@ -25,10 +28,23 @@ class Scale:
     spread: Array
 
     @classmethod
-    def of(cls, values: Array, warp: bool = True) -> Scale:
+    def of(cls, values: Array, warp: Any = True) -> Scale:
         """Warp the columns that are far from normal: heavy-tailed, or spread over decades."""
-        fits = [_fit_column(column[np.isfinite(column)], warp) for column in values.astype(float).T]
+        columns = zip(values.astype(float).T, np.broadcast_to(warp, values.shape[1]), strict=True)
+        fits = [_fit_column(column[np.isfinite(column)], allowed) for column, allowed in columns]
         return cls(*(np.array(field) for field in zip(*fits, strict=True)))
+
+    @classmethod
+    def of_parameters(cls, theta: Array, space: Space, warp: bool) -> Scale:
+        """The plain logarithm along axes that span decades. `warp` is for the others, unless periodic."""
+        least = space.lower * space.logarithmic_for(theta).are(Log)
+        return cls.of(theta, warp & ~space.are(Periodic)).logarithmic(theta, 1e-3 * least)
+
+    def logarithmic(self, values: Array, unit: Array) -> Scale:
+        """With the logarithm in each column that has a `unit`, below which it turns linear."""
+        logs = np.ma.masked_invalid(np.arcsinh(values / np.where(unit > 0, unit, np.inf)))
+        own = 0, unit, True, logs.mean(axis=0).filled(0), logs.std(axis=0).filled(1)
+        return Scale(*(np.where(unit > 0, new, old) for new, old in zip(own, astuple(self), strict=True)))
 
     def __call__(self, values: Array) -> Array:
         relative = (values - self.origin) / self.unit

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from neyman.data.blocks import (
+    AUXILIARY,
     GIVEN,
     SOLE,
     Block,
@@ -39,6 +40,7 @@ class Part:
     may_miss: Array
     may_be_infinite: Array  # (2, k), in the order of INFINITIES
     grid: tuple[int, ...]
+    nominal: Array | None = None  # the row that stands in where x lacks this part
 
     @classmethod
     def of(cls, block: Block) -> Part:
@@ -125,6 +127,9 @@ class Schema:
         return tuple(places[i] for i in find_columns(wanted, [tables[key][i] for key, i in places], "x"))
 
     def conform(self, blocks: Blocks) -> Blocks:
+        if AUXILIARY not in blocks and (part := self.parts.get(AUXILIARY)) and part.nominal is not None:
+            rows = len(next(iter(blocks.values())))
+            blocks = blocks | {AUXILIARY: Table(np.tile(part.nominal, (rows, 1)), part.names)}
         if absent := [key for key in self.parts if key not in blocks]:
             if absent == [GIVEN]:
                 raise ValueError("The simulations came with known conditions: pass given= here too.")

@@ -14,7 +14,6 @@ from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Trunk
 from neyman.nets.heads import GaussianHead, TalkHead
 from neyman.nets.layers import MLP
-from neyman.nets.training import Diverged
 from neyman.numerics import Array
 
 _LOSSES = ("dv", "nwj", "nwj-regularised")
@@ -30,6 +29,8 @@ class GaussianAnsatz(GaussianSum):
 
     Args:
         components: above 1, exp T is a sum of such terms, which can follow several branches.
+        members: above 1, that many networks of one peak are trained, and their B and C are averaged. This
+            gets more from a few thousand pairs.
         loss: "dv" (Donsker-Varadhan), "nwj" (f-divergence) or "nwj-regularised".
         architecture: "default", or "talk" for separate ReLU networks of 4 × 32 with both penalties.
         l2: a penalty on the squared weights, in place of the default weight decay.
@@ -41,6 +42,7 @@ class GaussianAnsatz(GaussianSum):
         self,
         *,
         components: int = 1,
+        members: int = 1,
         hidden: tuple[int, ...] | None = None,
         loss: str = "dv",
         architecture: str = "default",
@@ -54,7 +56,7 @@ class GaussianAnsatz(GaussianSum):
     ) -> None:
         self.components, self.hidden, self.loss, self.architecture = components, hidden, loss, architecture
         self.l2, self.l1, self.learning_rate, self.max_steps = l2, l1, learning_rate, max_steps
-        self.encoder, self.periodic, self.seed = encoder, periodic, seed
+        self.members, self.encoder, self.periodic, self.seed = members, encoder, periodic, seed
 
     def _learn(self, pairs: Pairs) -> None:
         if self.loss not in _LOSSES:
@@ -66,6 +68,10 @@ class GaussianAnsatz(GaussianSum):
             or (talk and self.components > 1)
         ):
             raise ValueError('architecture is "default", with 1 or more components, or "talk", with 1.')
+        if self.members < 1 or (self.members > 1 and (talk or self.components > 1)):
+            raise ValueError(
+                "members is 1 or more, and above 1 only for the default architecture with one component."
+            )
         l1 = 1e-4 if talk and self.l1 is None else self.l1
         l2 = 1e-6 if talk and self.l2 is None else self.l2
 
@@ -89,10 +95,8 @@ class GaussianAnsatz(GaussianSum):
             learning_rate=self.learning_rate,
             l2=l2,
             max_steps=self.max_steps,
+            members=self.members,
         )
-        # Each loss is zero for a network that ignores x.
-        if (losses := self.network.held_out).mean() > 0.5 + 3 * losses.std() / np.sqrt(len(losses)):
-            raise Diverged("Training diverged: the network is worse than none. Lower the learning_rate.")
 
     @property
     def _centre_is_maximum(self) -> bool:

@@ -71,9 +71,9 @@ class SeedEnsemble(Model):
         centre, covariance = (np.mean(parts, axis=0) for parts in zip(*moments, strict=True))
         return np.hstack([centre, covariance.reshape(len(centre), centre.shape[1] ** 2)])
 
-    def estimate(self, x: Any, *, given: Any = None) -> EnsembleEstimate:
+    def estimate(self, x: Any, *, given: Any = None, auxiliary: Any = None) -> EnsembleEstimate:
         names = self.fitted.space.names
-        each = [member.estimate(x, given=given) for member in self.members]
+        each = [member.estimate(x, given=given, auxiliary=auxiliary) for member in self.members]
         values = np.array([estimate.value for estimate in each])
         return EnsembleEstimate(
             names,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from neyman.data import Blocks, Table
-from neyman.data.blocks import match_columns
+from neyman.data.blocks import AUXILIARY, match_columns
 from neyman.data.inputs import as_array
 from neyman.data.pairs import Pairs
 from neyman.data.scaling import Features
@@ -20,7 +20,7 @@ from neyman.numerics.threads import on_calling_thread
 def tables_of(blocks: Blocks, user: Any) -> dict[str, Table]:
     if not all(isinstance(block, Table) for block in blocks.values()):
         raise ValueError(
-            f"{type(user).__name__} takes a table, not ragged sets or cells. "
+            f"{user if isinstance(user, str) else type(user).__name__} takes a table, not ragged sets or cells. "
             "Compute features of each observation first, or use a built-in network."
         )
     return blocks  # type: ignore[return-value]
@@ -37,7 +37,7 @@ def apply_features(features: dict[str, Features], blocks: Any) -> Array:
 
 def as_given(blocks: Blocks, user: Any, frame: bool = False) -> Any:
     """x in its own units: an array, or a data frame if `user` knows columns by name."""
-    tables = list(tables_of(blocks, user).values())
+    tables = [table for key, table in tables_of(blocks, user).items() if key != AUXILIARY]
     known = getattr(user, "feature_names_in_", None)
     if len(tables) > 1:
         names = tuple(name for table in tables for name in table.names or ())

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from neyman.data import Blocks
+from neyman.data.auxiliary import drawn
 from neyman.data.blocks import default_names
 from neyman.data.glossary import explained
 from neyman.data.input_check import read_x, row_by_row, schema_of
@@ -41,7 +42,7 @@ class TrainingSet:
 
     @classmethod
     def of(cls, pairs: Pairs) -> TrainingSet:
-        space = Space.around(pairs.names, pairs.theta)
+        space = pairs.range
         prior = Prior.of(pairs.theta, pairs.weights)
         return cls(space, pairs.schema, Support.of(pairs.x), prior, pairs.dropped)
 
@@ -54,11 +55,24 @@ class Model:
     least_pairs = 50
     learns = True  # False for one that came trained, which pairs only tell their names and range
 
-    def fit(self, theta: Any, x: Any, *, weights: Any = None, given: Any = None, groups: Any = None) -> Self:
-        """Learn from pairs, and return this model. Rows that cannot be used are counted in `dropped`."""
-        pairs, notes = screened(theta, x, weights=weights, given=given, groups=groups)
-        notes.warn()
+    def fit(
+        self,
+        theta: Any,
+        x: Any,
+        *,
+        weights: Any = None,
+        given: Any = None,
+        groups: Any = None,
+        space: Space | None = None,
+    ) -> Self:
+        """Learn from pairs, and return this model. Rows that cannot be used are counted in `dropped`.
+
+        Args:
+            space: a `Space`, if the kinds of its axes matter, or to leave out the pairs beyond it.
+        """
+        pairs, notes = screened(theta, x, weights=weights, given=given, groups=groups, space=space)
         self.fit_pairs(pairs)
+        notes.warn()
         if self.learns:
             self.require_informative(pairs)
         return self
@@ -135,11 +149,11 @@ class Model:
         """The training rows that could not be used, by reason."""
         return self.fitted.dropped
 
-    def estimate(self, x: Any, *, given: Any = None) -> Estimate:
+    def estimate(self, x: Any, *, given: Any = None, auxiliary: Any = None) -> Estimate:
         """The estimate of θ for each observation: `.value` and `.error` are (n, d), in the units of θ."""
         schema = schema_of(x, given) if self.ready and not self.training else self.fitted.schema
         parts = []
-        for usable, blocks in schema.usable_chunks(read_x(x, given, schema)):
+        for usable, blocks in schema.usable_chunks(read_x(x, given, schema, auxiliary)):
             summary = self.summarise(blocks)
             unusual = (
                 self.training.support.unusual(blocks) if self.training else np.zeros(len(summary), dtype=bool)
@@ -148,7 +162,7 @@ class Model:
             parts.append([*(in_place(m, usable) for m in self.moments(summary)), *flags, ~usable])
         value, *rest = (np.concatenate(field) for field in zip(*parts, strict=True))
         names = self.training.space.names if self.training else default_names("theta", value.shape[1])
-        return Estimate(names, value, *rest)
+        return Estimate(names, self.training.space.rounded(value) if self.training else value, *rest)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, by name."""
@@ -215,7 +229,7 @@ class RatioModel(Model):
     def _mean_over_prior(self, summary: Array) -> tuple[Array, Array]:
         return self.fitted.prior.log_mean(lambda rows, at: self.score(at, summary[rows, None]), len(summary))
 
-    def log_ratio(self, theta: Any, x: Any, *, given: Any = None) -> Array:
+    def log_ratio(self, theta: Any, x: Any, *, given: Any = None, auxiliary: Any = None) -> Array:
         """(n,) log p(x|θ)/p(x) in nats, row by row. One θ, or one x, serves all rows of the other."""
 
         def normalised(theta: Array, blocks: Blocks) -> Array:
@@ -223,7 +237,8 @@ class RatioModel(Model):
             return self.score(theta, summary) - self.log_evidence(summary)
 
         training = self.fitted
-        return row_by_row(normalised, training.schema, as_theta(theta, training.space.names)[0], x, given)
+        theta, x = as_theta(theta, training.space.names)[0], read_x(x, given, training.schema, auxiliary)
+        return row_by_row(normalised, training.schema, training.space.wrapped(theta), x, None)
 
     def information(
         self, theta: Any, x: Any, *, weights: Any = None, given: Any = None, groups: Any = None
@@ -231,7 +246,8 @@ class RatioModel(Model):
         """E[log p(x|θ)/p(x)] in nats: the mutual information that the model captures, in unseen pairs."""
         training = self.fitted
         theta, _ = as_theta(theta, training.space.names)
-        pairs, _ = screened(theta, x, weights=weights, given=given, groups=groups, schema=training.schema)
+        options = {"weights": weights, "given": given, "auxiliary": drawn(training.space, theta)}
+        pairs, _ = screened(theta, x, groups=groups, schema=training.schema, **options)
         return self.information_in(pairs.require(20, "the information"))
 
     def information_in(self, pairs: Pairs) -> Information:

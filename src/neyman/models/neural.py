@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,9 +15,19 @@ from neyman.data import Block, Blocks, Sets
 from neyman.data.pairs import Pairs
 from neyman.data.scaling import Scale
 from neyman.nets.batches import BATCH, Batches
-from neyman.nets.critic import Objective
+from neyman.nets.critic import Critic, Objective
 from neyman.nets.encoders import Reader, Trunk, build_encoders
-from neyman.nets.training import History, Plan, Static, compiled, full_precision, train
+from neyman.nets.pixels import Pyramid
+from neyman.nets.training import (
+    Diverged,
+    History,
+    Plan,
+    Static,
+    compiled,
+    full_precision,
+    standard_error,
+    train,
+)
 from neyman.numerics import Array
 from neyman.numerics.forks import uses_jax
 
@@ -29,11 +40,11 @@ class Network:
 
     trunk: Trunk
     head: Any
+    fellows: tuple[Critic, ...]  # further trainings, whose summaries are averaged with this one's
     readers: dict[str, Reader]
     scale: Scale
     width: int  # of a summary
     history: History
-    held_out: Array  # the loss on each held-out batch; networks with one seed and objective share batches
 
     @uses_jax
     def summarise(self, blocks: Blocks) -> Array:
@@ -41,16 +52,16 @@ class Network:
         if n == 0:
             return np.empty((0, self.width))
         size = 2_048 if _all_tables(self.trunk) else BATCH
-        arrays, rest = eqx.partition((self.trunk, self.head), eqx.is_array)
-        run = partial(_summarise, Static.of(rest), jax.device_put(arrays))
+        members = (eqx.partition((one.trunk, one.head), eqx.is_array) for one in (self, *self.fellows))
+        runs = [partial(_summarise, Static.of(rest), jax.device_put(arrays)) for arrays, rest in members]
         results = []
         for start in range(0, n, size):
             batch = {
                 key: r.pack(_filled(blocks[key][start : start + size], size), 1)
                 for key, r in self.readers.items()
             }
-            results.append(run(jax.tree.map(lambda array: array[0], batch)))
-        return np.concatenate(results, dtype=float)[:n]
+            results.append([run(jax.tree.map(lambda array: array[0], batch)) for run in runs])
+        return np.concatenate([np.mean(each, axis=0, dtype=float) for each in results])[:n]
 
     def score(self, theta: Array, summary: Array) -> Array:
         return self.head.score(self.scale(theta), summary)
@@ -78,6 +89,11 @@ def default_hidden(features: int, d: int) -> tuple[int, ...]:
     return (32, 32) if features + d <= 2 else (64, 64) if features + d <= 12 else (128, 128)
 
 
+def held_out(pairs: Pairs, rng: np.random.Generator) -> list[Pairs]:
+    """The pairs that stop the training, and those that are trained on."""
+    return pairs.split([float(np.clip(1_000 / len(pairs), 0.08, 0.15))], rng)
+
+
 @uses_jax
 def train_network(
     pairs: Pairs,
@@ -91,50 +107,67 @@ def train_network(
     learning_rate: float | None = None,
     l2: float | None = None,
     max_steps: int | None = None,
+    members: int = 1,
 ) -> Network:
-    """Train ``build(trunk, features, scaled θ, rng)``, a critic, on `pairs`."""
+    """Train ``build(trunk, features, scaled θ, rng)``, a critic, on `pairs`. Each member holds out others."""
     split_rng, held_rng, rng = np.random.default_rng(seed).spawn(3)
-    held, training = pairs.split([float(np.clip(1_000 / len(pairs), 0.08, 0.15))], split_rng)
+    held, training = held_out(pairs, split_rng)
     sample = training.sample(10_000)
-    scale = Scale.of(sample.theta, warp)
+    scale = Scale.of_parameters(sample.theta, pairs.range, True) if warp else Scale.of(sample.theta, False)
     readers, trunk, features = build_encoders(sample.x.load(), pairs.schema, encoder, periodic, rng)
-    critic = build(trunk, features, scale(sample.theta), rng)
+    if pixels := any(isinstance(module, Pyramid) for module in trunk.modules.values()):
+        objective = replace(
+            objective, trace=0.1
+        )  # so sharp a likelihood has few rivals among the other pairs
+    objective = replace(objective, trace=float(os.environ.get("TRACE", objective.trace)))
     encoded = not _all_tables(trunk)
     batches = Batches(readers, scale, 8 if encoded else 32, objective.group)
 
     # Only the normalised loss is indifferent to how groups are chosen; the others need random ones.
     free = objective.loss == "dv"
-    shares: list[Any] = [1 if free else None]
     entropy = len(pairs.names) * (1 + np.log(2 * np.pi)) / 2
 
-    def focus(density_loss: float) -> None:
-        """Contrast with nearer θ as the model sharpens, so that some of them stay plausible."""
-        share = objective.group / 8 * np.exp(min(density_loss - entropy, 0))
-        if free:
-            shares[:] = [1] if share > 0.5 else [1, share, share]
+    def trained(held: Pairs, training: Pairs) -> tuple[Critic, History, Array]:
+        critic, shares = build(trunk, features, scale(sample.theta), rng), list[Any]([1 if free else None])
 
-    held = held.sample(min(32_768, batches.window(held)))
-    held_out = batches.once(held, _HELD_OUT_SHARES if free else [None], held_rng)
-    n, checked = len(training), len(held_out)
-    columns = 0 if encoded else features.shape[1]  # each is one more way to memorise the pairs
-    # Several peaks share out a density more surely than a ratio, so they warm up on it for longer.
-    several = free and getattr(critic.head, "components", 1) > 1
-    max_steps = max_steps or max(12_000, 30 * n // BATCH)
-    longest_round = min(1_024, max_steps / 6)
-    plan = Plan(
-        # A fast encoder would memorise a few thousand pairs before the warm-up is over.
-        rate=learning_rate or (float(np.clip(n / 4e6, 2e-4, 3e-3)) if encoded else 1e-2),
-        decay=min(0.03 + 60 * max(columns, 5) / training.independent, 0.5) if l2 is None else 0.0,
-        l2=l2 or 0.0,
-        runs_per_round=max(int(min(max(n / 3 / batches.rows, checked), longest_round / batches.length)), 1),
-        patience=int(np.clip(2 * n / BATCH, 256, 768)),
-        large=encoded,
-        warm_steps=int(np.clip(10 * n / BATCH, 128, 768)) if several else 128,
-        repeats=checked * batches.rows / held.independent,
-        max_steps=max_steps,
-    )
-    critic, history, losses = train(
-        critic, objective, batches.endless(training, shares, rng), held_out, plan, focus
-    )
+        def focus(density_loss: float) -> None:
+            """Contrast with nearer θ as the model sharpens, so that some of them stay plausible."""
+            share = objective.group / 8 * np.exp(min(density_loss - entropy, 0))
+            if free:
+                shares[:] = [1] if share > 0.5 else [1, share, share]
+
+        held = held.sample(min(32_768, batches.window(held)))
+        runs, n = batches.once(held, _HELD_OUT_SHARES if free else [None], held_rng), len(training)
+        columns = 0 if encoded else features.shape[1]  # each is one more way to memorise the pairs
+        # Several peaks share out a density more surely than a ratio, so they warm up on it for longer.
+        several = free and getattr(critic.head, "components", 1) > 1
+        steps = max_steps or max(2_000 if pixels else 12_000, (10 if pixels else 30) * n // BATCH)
+        round_runs = min(
+            max(n / 3 / batches.rows, len(runs) * (6 if pixels else 1)),
+            min(1_024, steps / 6) / batches.length,
+        )
+        plan = Plan(
+            # A fast encoder would memorise a few thousand pairs before the warm-up is over.
+            rate=learning_rate or (float(np.clip(n / 4e6, 2e-4, 3e-3)) if encoded and not pixels else 1e-2),
+            decay=float(os.environ.get("DECAY", 1))
+            * min(0.03 + 60 * max(columns, 5) / training.independent, 0.5)
+            if l2 is None
+            else 0.0,
+            l2=l2 or 0.0,
+            runs_per_round=max(int(round_runs), 1),
+            patience=int(np.clip(2 * n / BATCH, 256, 768)) * int(os.environ.get("PAT", 1)),
+            large=encoded and not pixels,
+            rotated=pixels,
+            warm_steps=int(np.clip(10 * n / BATCH, 128, 768)) if several else 128 if objective.loss else 1,
+            repeats=len(runs) * batches.rows / held.independent,
+            max_steps=steps,
+        )
+        return train(critic, objective, ((t, {k: v + float(os.environ.get("NOISE", 0)) * rng.standard_normal(v.shape, np.float32) for k, v in p.items()}) if os.environ.get("NOISE") else (t, p) for t, p in batches.endless(training, shares, rng)), runs, plan, focus)
+
+    critic, history, losses = trained(held, training)
+    # Each contrast is zero for a network that ignores x.
+    if objective.loss not in (None, "logistic") and losses.mean() > 0.5 + 3 * standard_error(losses, 1):
+        raise Diverged("Training diverged: the network is worse than none. Lower the learning_rate.")
+    fellows = tuple(trained(*held_out(pairs, split_rng))[0] for _ in range(members - 1))
     width = critic.head.summarise(features[:1]).shape[1]
-    return Network(critic.trunk, critic.head, readers, scale, width, history, losses)
+    return Network(critic.trunk, critic.head, fellows, readers, scale, width, history)

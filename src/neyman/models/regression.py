@@ -106,13 +106,17 @@ class Regression(Model):
             )
         narrow = all(p.form == "Table" and len(p.columns) <= 200 for p in pairs.schema.parts.values())
         if narrow and self.regressor is None:
-            residuals = replace(pairs, theta=pairs.theta - predictions)
+            residuals = replace(pairs, theta=pairs.theta - predictions, space=None)
         else:
             clues = {**(pairs.x.load() if narrow else {}), "prediction": Table(predictions)}
             residuals = as_pairs(
                 pairs.theta - predictions, Observations.of(clues), weights=pairs.weights, groups=pairs.groups
             )
         self.spread = MixturePosterior(components=1, seed=self.seed).fit_pairs(residuals)
+
+    def require_informative(self, pairs: Pairs) -> None:
+        if self.folds:  # a predictor that came trained is the user's to judge
+            super().require_informative(pairs)
 
     def _fit_fold(self, pairs: Pairs) -> Any:
         if self.regressor is None:
@@ -137,9 +141,9 @@ class Regression(Model):
         bias, covariance = self.spread.moments(self.spread.summarise(clues))
         return np.hstack([mean, (covariance + bias[:, :, None] * bias[:, None]).reshape(n, -1)])
 
-    def estimate(self, x: Any, *, given: Any = None) -> Any:
+    def estimate(self, x: Any, *, given: Any = None, auxiliary: Any = None) -> Any:
         self.require_fitted()
-        return super().estimate(x, given=given)
+        return super().estimate(x, given=given, auxiliary=auxiliary)
 
 
 def _fold_mean(fold: Any, blocks: Blocks) -> Array:

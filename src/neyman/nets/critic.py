@@ -25,6 +25,7 @@ class Objective:
     loss: str | None
     group: int = 1
     l1: float = 0.0
+    trace: float = 0.002  # of the density, that stays in the loss after the warm-up
 
     def _table(self, head: Any, others: Any, summary: Any) -> Any:
         """(group, groups, group) scores, in whichever layout XLA runs faster."""
@@ -54,4 +55,4 @@ class Objective:
         # The density starts the peaks in the right place. A trace of it stays, to steer a likelihood so
         # sharp that no other θ competes; the prior that it carries is then negligible.
         contrast = LOSSES[self.loss](own, table)
-        return (1 - 0.9 * warm) * contrast + (warm + 0.002) * density_loss + penalty, density_loss
+        return (1 - 0.9 * warm) * contrast + (warm + self.trace) * density_loss + penalty, density_loss

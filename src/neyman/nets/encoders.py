@@ -7,9 +7,11 @@ import equinox as eqx
 import numpy as np
 
 from neyman.data import Blocks
+from neyman.data.blocks import Cells, Sets, shape_of
 from neyman.data.schema import Part, Schema
 from neyman.nets.cells import CellNetwork
 from neyman.nets.own import OwnModule
+from neyman.nets.pixels import LEAST_SIDE, ImageNetwork, SeriesNetwork
 from neyman.nets.sets import ParticleFlow
 from neyman.nets.table_reader import TableReader
 from neyman.numerics import Array
@@ -37,7 +39,23 @@ class Encoder(Protocol):
         """A reader, and a module with a `width` that maps one packed batch to (rows, width) features."""
 
 
-_DEFAULTS: dict[str, Encoder | None] = {"Table": None, "Sets": ParticleFlow(), "Cells": CellNetwork()}
+_LEAST_PIXELS = 49
+
+
+def suitable(block: Any) -> list[Any]:
+    """The encoders that this form of x calls for, the default first. None reads a table column by column."""
+    if isinstance(block, Sets) and not isinstance(block, Cells):
+        return [ParticleFlow()]
+    shape = shape_of(block)
+    if isinstance(block, Cells):
+        ends, filled = sorted(shape[::2]), block.sizes.mean() > np.prod(shape) / 2
+        image = filled and ends[0] <= 2 * LEAST_SIDE and min(shape[1], ends[1]) >= LEAST_SIDE
+        return [CellNetwork(), ImageNetwork()][: 1 + image]
+    if block.labels or np.prod(shape) < _LEAST_PIXELS or len(shape) > 2:
+        return [None]
+    if len(shape) == 1 or min(shape) < LEAST_SIDE:
+        return [None, SeriesNetwork()]
+    return [ImageNetwork(), SeriesNetwork()][: 1 + (max(shape) > 3 * min(shape))]
 
 
 class Trunk(eqx.Module):
@@ -57,8 +75,8 @@ def build_encoders(
     readers: dict[str, Reader] = {}
     modules: dict[str, Any] = {}
     known = []
-    periods = _periods(periodic, schema)
-    choices = _choose(encoder, schema)
+    periods = periods_of(periodic, schema)
+    choices = encoders_for(encoder, schema, sample)
     for key, part in sorted(schema.parts.items()):
         block: Any = sample[key]
         if (chosen := choices[key]) is None:
@@ -73,11 +91,12 @@ def build_encoders(
     return readers, Trunk(modules), np.concatenate(known, axis=1)
 
 
-def _choose(encoder: Any, schema: Schema) -> dict[str, Encoder | None]:
-    """The encoder of each part. A single one serves every part that is not a table, or else the sole part."""
+def encoders_for(encoder: Any, schema: Schema, sample: Blocks) -> dict[str, Encoder | None]:
+    """The encoder of each part. A single one serves every part that is more than a table, or else the sole one."""
     forms = {key: part.form for key, part in schema.parts.items()}
     if not isinstance(encoder, Mapping):
         ragged = [key for key, form in forms.items() if form != "Table"]
+        ragged = ragged or [key for key in forms if suitable(sample[key]) != [None]]
         if encoder is not None and not ragged and len(forms) > 1:
             raise ValueError(
                 f"x has the tables {list(forms)}. Say which one to encode: encoder={{name: ...}}."
@@ -85,18 +104,20 @@ def _choose(encoder: Any, schema: Schema) -> dict[str, Encoder | None]:
         encoder = dict.fromkeys(ragged or forms, encoder)
     if unknown := [key for key in encoder if key not in forms]:
         raise ValueError(f"encoder names {unknown[0]!r}, but the parts of x are {list(forms)}. Use those.")
-    return {key: _resolve(encoder.get(key), key, form) for key, form in forms.items()}
+    return {
+        key: _resolve(encoder.get(key), key, form) or suitable(sample[key])[0] for key, form in forms.items()
+    }
 
 
 def _resolve(encoder: Any, key: str, form: str) -> Encoder | None:
     if encoder is None:
-        return _DEFAULTS[form]
+        return None
     if isinstance(encoder, eqx.Module):
         return OwnModule(encoder)
     if isinstance(encoder, type) or not isinstance(encoder, Encoder):
         raise ValueError(
-            f"{encoder!r} is not an encoder. Give ParticleFlow(), EnergyFlow(), CellNetwork() or an Equinox "
-            "module, or a dict of these by part."
+            f"{encoder!r} is not an encoder. Give ParticleFlow(), EnergyFlow(), CellNetwork(), "
+            "SeriesNetwork(), ImageNetwork() or an Equinox module, or a dict of these by part."
         )
     if form not in encoder.forms:
         raise ValueError(
@@ -106,7 +127,7 @@ def _resolve(encoder: Any, key: str, form: str) -> Encoder | None:
     return encoder
 
 
-def _periods(periodic: Any, schema: Schema) -> dict[str, dict[int, float]]:
+def periods_of(periodic: Any, schema: Schema) -> dict[str, dict[int, float]]:
     """`periodic` lists columns that are angles in radians, or maps columns to their periods."""
     if periodic is None:
         return {}

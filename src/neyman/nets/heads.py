@@ -74,12 +74,10 @@ class GaussianHead(Head):
         (n, k), d = features.shape, theta.shape[1]
         self.components, self.shaped = components, shaped
         design = np.column_stack([features, np.ones(n)]).astype(float)
+        regression, weights = np.zeros((k + 1, d)), np.ones((n, d))
         if k < n / 20:
-            ridge = design.T @ design + 1e-6 * n * np.eye(k + 1)
-            regression = np.linalg.solve(ridge, design.T @ theta)
-        else:
-            regression = np.zeros((k + 1, d))
-        errors = theta - design @ regression
+            regression, weights = _regression(design, theta)
+        errors = (theta - design @ regression) * np.sqrt(weights)
         residual = np.linalg.cholesky(errors.T @ errors / n + 1e-10 * np.eye(d))
         self.regression, self.residual = regression.astype(np.float32), residual.astype(np.float32)
         self.inverse_residual = np.linalg.inv(residual).astype(np.float32)
@@ -148,6 +146,28 @@ class GaussianHead(Head):
         peaks = self.peaks(summary)
         u = peaks.whiten(theta)
         return 0.5 * len(u) * _LOG_2PI - logsumexp(peaks.height - 0.5 * total(u * u))
+
+
+def _regression(design: Array, theta: Array) -> tuple[Array, Array]:
+    """Least squares, and each row's weight. Where a few wild rows hide a far sharper line, they are set aside."""
+
+    def fitted(weights: Array, values: Array) -> Array:
+        weighted = design.T * weights
+        return np.linalg.solve(
+            weighted @ design + 1e-6 * len(design) * np.eye(design.shape[1]), weighted @ values
+        )
+
+    regression, weights = fitted(np.ones(len(theta)), theta), np.ones(theta.shape)
+    for j, values in enumerate(theta.T):
+        errors = values - design @ regression[:, j]
+        if (usual := np.median(np.abs(errors))) > 0.3 * errors.std():  # a normal scatter gives 0.67
+            continue
+        for _ in range(8):
+            trust = 1 / (1 + (errors / (4 * np.median(np.abs(errors)) + 1e-12)) ** 2) ** 2
+            errors = values - design @ (line := fitted(trust, values))
+        if np.median(np.abs(errors)) < usual / 2:
+            regression[:, j], weights[:, j] = line, trust
+    return regression, weights
 
 
 def _inner(a: Any, b: Any) -> Any:

@@ -44,6 +44,12 @@ class MLP(eqx.Module):
             inputs = activate(layer(inputs), self.relu)
         return self.layers[-1](inputs)
 
+    def transposed(self, inputs: Any) -> Any:
+        """(outputs, n) for (n, k) inputs."""
+        for layer in self.layers[:-1]:
+            inputs = activate(layer(inputs), self.relu)
+        return self.layers[-1].weight.T @ inputs.T + self.layers[-1].bias[:, None]
+
 
 def activate(inputs: Any, relu: bool = False) -> Any:
     xp = inputs.__array_namespace__()

@@ -21,11 +21,13 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from neyman.data.results import Result
+from neyman.nets import soap
 from neyman.numerics import Array
 from neyman.numerics.progress import progress
 from neyman.numerics.threads import CORES, cores, stop_point
 
 _GAIN = 1e-3  # nats; less does not count as progress, and the bar rises as training drags on
+_ADAM = optax.scale_by_adam(b2=0.99)
 _AVERAGING = 0.02  # the share of each step in the running average of the weights
 
 if cores() < CORES:  # XLA sizes its own pool when it starts, and knows none of the usual limits
@@ -70,7 +72,6 @@ class History(Result):
     training: Array
     held_out: Array
     kept_step: int
-    repeats: float
 
     def heading(self) -> str:
         return f"Training ran for {self.step[-1]:,} steps, and kept the network of step {self.kept_step:,}"
@@ -88,17 +89,18 @@ class Plan:
     patience: int  # the fewest steps without a gain before annealing starts
     max_steps: int
     large: bool = False  # whether the steps outweigh their compilation
+    rotated: bool = False  # whether Adam runs in each layer's eigenbasis, which is slower and more precise
     warm_steps: int = 128
     repeats: float = 1.0  # how often a held-out pair appears in the held-out batches
 
 
-def _optimiser(decay: Any, l2: Any) -> optax.GradientTransformation:
+def _optimiser(decay: Any, l2: Any, scaling: optax.GradientTransformation) -> optax.GradientTransformation:
     return optax.chain(
         # One wild row must not end the training.
         optax.stateless(lambda gradient, _: jnp.where(jnp.abs(gradient) < 1e15, gradient, 0)),
         optax.add_decayed_weights(2 * l2),
         optax.clip_by_global_norm(2.0),
-        optax.scale_by_adam(b2=0.99),
+        scaling,
         optax.add_decayed_weights(decay),
     )
 
@@ -109,7 +111,10 @@ def _run(objective: Any, static: Any, fixed: Any, state: Any, batches: Any, sche
     integers, decay, l2 = fixed
     weights, average, moments = state
     flat, unravel = ravel_pytree(weights)
-    optimiser = _optimiser(decay, l2)
+    optimiser = _optimiser(
+        decay, l2, soap.scale_by_soap(unravel) if isinstance(moments, soap.State) else _ADAM
+    )
+    nothing = optax.EmptyState()
 
     def loss(flat: Any, *arguments: Any) -> Any:
         return objective(eqx.combine(unravel(flat), integers, static.tree()), *arguments)
@@ -118,7 +123,7 @@ def _run(objective: Any, static: Any, fixed: Any, state: Any, batches: Any, sche
         flat, average, moments = state
         batch, (rate, warm, fade) = inputs
         values, gradient = jax.value_and_grad(loss, has_aux=True)(flat, batch, warm, fade)
-        update, moments = optimiser.update(gradient, moments, flat)
+        update, (*_, moments, _) = optimiser.update(gradient, (*[nothing] * 3, moments, nothing), flat)
         flat = flat - rate * update
         return (flat, optax.incremental_update(flat, average, _AVERAGING), moments), jnp.stack(values)
 
@@ -150,9 +155,8 @@ def train(
     decays = np.concatenate([np.full(w.size, str(path[-1]) == ".weight", np.float32) for path, w in named])
     fixed = jax.device_put((integers, plan.decay * decays, plan.l2 * decays))
     run = partial(_RUN_LARGE if plan.large else _RUN_SMALL, objective, Static.of(rest), fixed)
-    moments = jax.tree.map(
-        lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(_optimiser(0, 0).init, decays)
-    )
+    adam = optax.ScaleByAdamState(np.int32(0), 0 * decays, 0 * decays)
+    moments = soap.initial(weights) if plan.rotated else adam
     state, held_out = jax.device_put(((weights, weights, moments), held_out))
 
     length = len(held_out[0][0])
@@ -173,6 +177,8 @@ def train(
                 state, values = run(state, next(batches), jax.device_put(schedule))
                 losses.append(values)
                 done += length
+                if plan.rotated and done % 32 == 0:
+                    state = (*state[:2], jax.device_put(soap.refreshed(state[2])))
             averaged = (state[1], *state[1:])
             values = np.concatenate([run(averaged, batch, still)[1] for batch in held_out])
             score, trained = float(values[:, 0].mean()), np.concatenate(losses)[:, 0]
@@ -191,7 +197,7 @@ def train(
             # the warm-up, which pulls towards the prior, sets no standard.
             best = best if done > plan.warm_steps else None
             error = standard_error(values[:, 0] - best[1], plan.repeats) if best else np.inf
-            if best is None or score < best[0] + max(error, min(3 * error, 0.005)):
+            if os.environ.get("LAST") or best is None or score < best[0] + max(error, min(3 * error, 0.005)):
                 kept = (done, state[1], values[:, 0])
             if best is None or score < best[0]:
                 best = (score, values[:, 0])
@@ -201,7 +207,7 @@ def train(
 
     step, training, scores = map(np.array, zip(*log, strict=True))
     trained = eqx.combine(jax.tree.map(np.array, kept[1]), others)
-    return trained, History(step, training, scores, kept[0], plan.repeats), kept[2]
+    return trained, History(step, training, scores, kept[0]), kept[2]
 
 
 def _schedule(steps: Array, plan: Plan, anneal_from: float, anneal_to: float) -> tuple[Array, ...]:

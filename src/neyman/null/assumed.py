@@ -29,7 +29,7 @@ class ChiSquare(Null):
 
     def grids(self) -> list[Array]:
         d = len(self.space)
-        return [np.linspace(self.space.lower, self.space.upper, GRID_COUNTS.get(d, [9])[d < 3])]
+        return [self.space.grid(GRID_COUNTS.get(d, [9])[d < 3])]
 
     def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array:
         return chdtrc(len(self.space), self.statistic.paired(theta, summary))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri, ndtr, ndtri
 
+from neyman.data.axes import Periodic
 from neyman.data.space import Space
 from neyman.null.calibration import Calibration
 from neyman.numerics import Array
@@ -79,7 +80,8 @@ class Edges:
             resolution = (
                 resolution * np.exp(basis.predict(points[:, -len(basis.axes) :], coefficients))[:, None, None]
             )
-        return np.stack([theta - self.space.lower, self.space.upper - theta], axis=-2) / resolution
+        room = np.stack([theta - self.space.lower, self.space.upper - theta], axis=-2) / resolution
+        return np.where(self.space.are(Periodic), 10 * _FAR, room)
 
     def inset(self, theta: Array) -> Array:
         """θ kept just off the bounds, on which all the best fits that are held there would tie."""

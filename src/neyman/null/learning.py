@@ -71,7 +71,7 @@ def nuisance_values(space: Space, interest: int, count: int) -> Array:
     unit = spread(min(count, 65) if q == 1 else count // 2, q)
     if q > 1:
         unit = np.unique(np.vstack([(1.4 * unit - 0.2).clip(0, 1), unit.round()]), axis=0)
-    return space.lower[interest:] + space.width[interest:] * unit
+    return np.unique(space.select(range(interest, len(space))).at(unit), axis=0)
 
 
 def least_favourable(nuisances: Array, continuous: Any, points: Array, p: int, t: Array) -> Array:

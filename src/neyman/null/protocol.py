@@ -30,6 +30,11 @@ class Null(ABC):
     pairs: Calibration | None  # None where the distribution is assumed
 
     @property
+    def scanned(self) -> Space:
+        """`space`, with the scales on which it is best searched."""
+        return self.space
+
+    @property
     def discrete(self) -> bool:
         """Whether it lists recurring outcomes, so that its p-values jump."""
         return False

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from neyman.data.auxiliary import drawn
 from neyman.data.input_check import read_x
 from neyman.data.schema import Schema
 from neyman.data.space import Space
@@ -75,7 +76,7 @@ class ToyNull(CalibratedNull):
             )
         repeats = len(distinct_rows(self.pairs.summary)[0]) < 0.5 * len(self.pairs.summary)
         count = 17 if len(self.space) > 1 else 513 if repeats and len(self.nuisances) == 1 else 65
-        return [np.linspace(self.space.lower, self.space.upper, count)]
+        return [self.space.grid(count)]
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -106,7 +107,8 @@ class ToyNull(CalibratedNull):
                 executor=self.executor,
                 least_rows=2_000,
             )
-        chunks = self.schema.usable_chunks(read_x(x, schema=self.schema))
+        measured = drawn(self.pairs.parameters, theta, np.random.default_rng((self.seed, stage, 1)))
+        chunks = self.schema.usable_chunks(read_x(x, None, self.schema, measured))
         return np.concatenate([self.statistic.summarise(blocks) for _, blocks in chunks])
 
     def _values(self, theta: Array, nuisance: Array, stage: int) -> Array:
@@ -205,7 +207,7 @@ class ToyNull(CalibratedNull):
 
     def toys_at(self, value: float) -> Array:
         """Summaries of all the toys at one value of interest, with the nuisances at mid-range."""
-        point = np.append(value, (self.nuisances.min(axis=0) + self.nuisances.max(axis=0)) / 2)
+        point = np.append(value, self.pairs.space.at(np.full(len(self.pairs.space), 0.5))[1:])
         return np.concatenate([self.summaries(point, stage) for stage in range(len(self._stages))])
 
 

@@ -11,7 +11,8 @@ def flattened(theta: Array, summary: Array) -> tuple[tuple[int, ...], Array, Arr
     """The shape to which their leading axes broadcast, and both as that many rows."""
     lead = np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
     theta, summary = (
-        np.broadcast_to(a, (*lead, a.shape[-1])).reshape(-1, a.shape[-1]) for a in (theta, summary)
+        np.broadcast_to(a, (*lead, a.shape[-1])).reshape(np.prod(lead, dtype=int), a.shape[-1])
+        for a in (theta, summary)
     )
     return lead, theta, summary
 

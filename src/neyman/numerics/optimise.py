@@ -36,9 +36,16 @@ def lattice(count: int, d: int) -> Array:
 def search(f: Batched, n: int, lower: Array, upper: Array) -> tuple[Array, Array]:
     """The lowest point in the box and its value: the best of a scan, refined."""
     count = 33 if len(lower) == 1 else 128
-    points = lower + (upper - lower) * spread(count, len(lower))
-    starts = over_rows(lambda rows: f(rows, points[None]).argmin(axis=1), n, count)
-    return descend(f, points[starts], lower, upper, (upper - lower) * 0.5 / count ** (1 / len(lower)))
+    unit, width, decades = spread(count, len(lower)), upper - lower, (lower > 0) & (upper > 100 * lower)
+    points, spans = lower + width * unit, np.tile(width, (count, 1))
+    if decades.any():  # scan evenly in the logarithm too
+        rate = np.log(np.where(decades, upper, 1) / np.where(decades, lower, 1))
+        points = np.vstack(
+            [points, np.where(decades, lower * np.exp(rate * unit), points).clip(lower, upper)]
+        )
+        spans = np.vstack([spans, np.where(decades, np.minimum(rate * points[count:], width), width)])
+    starts = over_rows(lambda rows: f(rows, points[None]).argmin(axis=1), n, len(points))
+    return descend(f, points[starts], lower, upper, spans[starts] * 0.5 / count ** (1 / len(lower)))
 
 
 def descend(f: Batched, start: Array, lower: Array, upper: Array, step: Array) -> tuple[Array, Array]:

@@ -16,4 +16,5 @@ from neyman.problems.catalogue import (
     varying_resolution,
     voltmeter,
 )
+from neyman.problems.hard import galaxy, oscillation, sir, slcp, spectrum
 from neyman.problems.problem import Problem, brute_force

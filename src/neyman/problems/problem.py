@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from neyman.checks.power import belt_of
+from neyman.data.auxiliary import drawn
 from neyman.data.glossary import explained
 from neyman.data.inputs import as_theta
 from neyman.data.space import Space
@@ -31,6 +33,7 @@ class Problem:
     simulator: Callable[[Array, np.random.Generator], Array]
     log_likelihood: Callable[[Array, Array], Array]
     interest: tuple[str, ...] | None = None
+    proposal: Any = None
 
     def __call__(self, theta: Array, rng: np.random.Generator) -> Array:
         return self.simulator(theta, rng)
@@ -42,7 +45,7 @@ class Problem:
             n: the number of pairs.
         """
         rng = np.random.default_rng(seed)
-        theta = self.space.sample(n, rng, proposal)
+        theta = self.space.sample(n, rng, self.proposal if proposal is None else proposal)
         return theta, self.simulator(theta, rng)
 
     def likelihood_ratio(self, theta: Array, x: Array) -> Array:
@@ -96,6 +99,7 @@ def brute_force(
     rng, results = np.random.default_rng((seed, 99)), []
     for point in as_theta(theta)[0]:
         repeated = np.tile(point, (n, 1))
-        p = belt.pvalue(repeated, simulator(repeated, rng))
+        x, pairs = simulator(repeated, rng), belt_of(belt).pairs
+        p = belt.pvalue(repeated, x, auxiliary=drawn(pairs and pairs.parameters, repeated, rng))
         results.append(accepted(p, np.asarray(level)[..., None]).mean(axis=-1))
     return np.array(results)

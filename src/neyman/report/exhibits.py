@@ -17,6 +17,7 @@ from neyman.checks.closure import pulls, resolution, response
 from neyman.checks.coverage import Coverage
 from neyman.checks.power import size_profile
 from neyman.checks.profiles import Column
+from neyman.models.ensemble import SeedEnsemble
 from neyman.numerics.samples import at_most
 from neyman.report.plots import belts, coverage, performance
 
@@ -121,8 +122,12 @@ def belt_exhibits(analysis: Analysis, checks: list[Coverage]) -> Iterator[Exhibi
 
 
 def training_exhibits(model: Any) -> Iterator[Exhibit]:
-    for member in getattr(model, "members", [model]):
-        if (history := getattr(getattr(member, "network", None), "history", None)) is not None:
+    for member in model.members if isinstance(model, SeedEnsemble) else [model]:
+        if (
+            history := getattr(
+                getattr(member, "network", None) or getattr(member, "density", None), "history", None
+            )
+        ) is not None:
             caption = f"{history.heading()}. Compare the curves' trends: their levels can differ by design."
             yield Exhibit("history", caption, history.plot, history.to_frame())
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from neyman import __version__
 from neyman.checks.coverage import Coverage
+from neyman.data.auxiliary import constraints
 
 if TYPE_CHECKING:
     from neyman.analysis import Analysis
@@ -28,6 +29,7 @@ _PAPERS = {
 }
 _MODELS = {
     "GaussianAnsatz": "a Gaussian Ansatz network for the likelihood {ansatz}",
+    "NeuralLikelihood": "a neural network for the distribution of the observation given the parameters",
     "MixturePosterior": "a Gaussian mixture network for the posterior",
     "RatioClassifier": "a classifier for the likelihood ratio",
     "Regression": "a regression of the parameters on the observation",
@@ -52,6 +54,9 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
     """The paragraph, and the numbered references that it cites."""
     cite, belt, sizes = _Citations(), analysis.belt, analysis.sizes
     ranges = {name: f"{name} in [{a:.6g}, {b:.6g}]" for name, (a, b) in analysis.space.bounds.items()}
+    ranges |= {
+        n: f"{n} measured as {a.value:.6g} ± {a.error:.6g}" for n, a in constraints(analysis.space).items()
+    }
     interest = _listed([ranges.pop(name) for name in belt.space.names])
     sentences = [
         f"Confidence regions for {interest} were obtained by Neyman's construction {cite['neyman']}, with "
@@ -85,7 +90,9 @@ def _model(model: Any, cite: _Citations) -> str:
     if kind == "IndependentEvents":
         return f"a sum over independent events of the log-likelihood from {_model(model.model, cite)}"
     text = _MODELS[kind].format_map(cite) if kind in _MODELS else f"an instance of {kind}"
-    return text + (f" with {model.components} components" if getattr(model, "components", 1) > 1 else "")
+    return text + (
+        f" with {model.components} components" if (getattr(model, "components", 1) or 1) > 1 else ""
+    )
 
 
 def _statistic(statistic: Any, cite: _Citations) -> str:

@@ -101,7 +101,7 @@ def simulate(
     else:
         folder = Path(store).expanduser()
         origin = {
-            "space": space.bounds,
+            "space": space.to_plain(),
             "seed": np.asarray(seed).tolist(),
             # A proposal is known by its draws, in single precision so that another machine agrees.
             "proposal": "uniform" if proposal is None else digest(theta[:16].astype("<f4").tobytes()),

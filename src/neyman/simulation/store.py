@@ -47,7 +47,7 @@ def open_store(path: str | os.PathLike[str]) -> Stored:
         path: the folder that was given to `simulate` as `store`.
     """
     folder = Path(path).expanduser()
-    space = Space(**_manifest(folder)["space"])
+    space = Space.from_plain(_manifest(folder)["space"])
     theta, source = read_rows(folder)
     return Stored(theta, Observations.of(source), space, source.failures)
 

@@ -8,12 +8,16 @@ import numpy as np
 
 from neyman.data import Blocks
 from neyman.data.space import Space
+from neyman.models.density import MODES
+from neyman.models.likelihood import NeuralLikelihood
 from neyman.models.peaks import GaussianSum
 from neyman.numerics import Array
 from neyman.numerics.arrays import flattened
 from neyman.numerics.optimise import search
 from neyman.statistics.builtin import LikelihoodRatio, Waldo
 from neyman.statistics.statistic import Statistic
+
+_HOPELESS = 12.0  # nats below the best, from which a mode decides no test
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,16 +116,59 @@ class PeakProfile(Statistic):
         return f"{self.full!r}, profiled"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class ModeProfile(Statistic):
+    """The profile likelihood ratio of a `NeuralLikelihood`: the nuisances climb from the ridge of each mode."""
+
+    full: LikelihoodRatio
+    space: Space
+    interest: list[int]
+    piles_up = True
+    costly = True
+
+    def summarise(self, blocks: Blocks) -> Array:
+        """x; each mode, with the slopes of its nuisances, or NaN; and the highest score."""
+        model: Any = self.full.model
+        own, others = model.summarise(blocks), _others(self.space, self.interest)
+        centres, heights = model.density.modes(own, self.space.lower, self.space.upper)
+        ridges = np.full((*heights.shape, len(self.space) + len(self.interest) * len(others)), np.nan)
+        mode, row = np.nonzero(heights > heights[0] - _HOPELESS)
+        covariance = model.density.covariance(centres[mode, row], own[row])[:, self.interest]
+        slopes = np.linalg.solve(covariance[..., self.interest], covariance[..., others])
+        ridges[mode, row] = np.hstack(
+            [centres[mode, row], slopes.reshape(len(row), ridges.shape[2] - len(self.space))]
+        )
+        return np.column_stack([own, *ridges, heights[0]])
+
+    def evaluate(self, theta: Array, summary: Array) -> Array:
+        model: Any = self.full.model
+        lead, theta, summary = flattened(theta, summary)
+        others, d, p = _others(self.space, self.interest), len(self.space), len(self.interest)
+        own, ridges, top = np.split(summary, [-MODES * (d + p * (d - p)) - 1, -1], axis=1)
+        best = np.full(len(theta), -np.inf)
+        for ridge in np.split(ridges, MODES, axis=1):
+            if not len(rows := np.flatnonzero(~np.isnan(ridge[:, 0]))):
+                break
+            starts, slopes = ridge[rows, :d], ridge[rows, d:].reshape(-1, p, d - p)
+            starts[:, others] += ((theta[rows] - starts[:, self.interest])[..., None] * slopes).sum(axis=1)
+            starts[:, self.interest] = theta[rows]
+            reached = model.density.profile(starts, own[rows], top[rows, 0], self.space, others)
+            best[rows] = np.maximum(best[rows], reached)
+        return 2 * np.maximum(top[:, 0] - best, 0).reshape(lead)
+
+    def __repr__(self) -> str:
+        return f"{self.full!r}, profiled"
+
+
 def profiled(full: Statistic, space: Space, interest: list[int], sample: Blocks) -> Statistic:
     """`interest` holds positions in `space`, the parameters that `full` takes."""
     if isinstance(full, Waldo):
         return replace(full, kept=interest)
-    if (
-        isinstance(full, LikelihoodRatio)
-        and isinstance(full.model, GaussianSum)
-        and len(interest) < len(space)
-    ):
-        return PeakProfile(full, space, interest)
+    if isinstance(full, LikelihoodRatio) and len(interest) < len(space):
+        if isinstance(full.model, GaussianSum):
+            return PeakProfile(full, space, interest)
+        if isinstance(full.model, NeuralLikelihood):
+            return ModeProfile(full, space, interest)
     summary = full.summarise(sample)[:32, None]
     points = space.sample(32, np.random.default_rng(0))
     moved = points[::-1].copy()

@@ -13,10 +13,12 @@ from neyman.numerics.threads import over_rows
 _MOST_NODES = 1_000_000  # in one window
 
 
-def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int, smooth: bool) -> Pieces:
+def on_grids(
+    f: Batched, rows: Array, space: Space, count: int, steps: int, smooth: bool, log: Array
+) -> Pieces:
     """Shrink windows around whatever may be inside until it fills them, and measure it there.
 
-    A row that cannot be resolved gets no pieces.
+    A row that cannot be resolved gets no pieces. `log` marks the axes that are logarithms.
     """
     d, found = len(space), []
     unresolved: list[int] = []
@@ -37,13 +39,13 @@ def on_grids(f: Batched, rows: Array, space: Space, count: int, steps: int, smoo
         settled = ~np.isin(owner, restless) & hopeful.any(axis=_axes(d))
         thin = settled & _is_thin(inside, possible) & smooth
         plain = settled & ~thin
-        found.append(_measure(owner[plain], boxes[plain], values[plain]))
+        found.append(_measure(owner[plain], boxes[plain], values[plain], log))
         for w in np.flatnonzero(thin):
             box, fine, resolved = _sharpened(
                 f, owner[w : w + 1], boxes[w], values[w : w + 1], possible[w : w + 1]
             )
             unresolved += [] if resolved else [owner[w]]
-            found.append(_measure(owner[w : w + 1], box, fine))
+            found.append(_measure(owner[w : w + 1], box, fine, log))
         if not len(restless):
             break
         owner, boxes = leads[np.isin(leads, restless)], closer[np.isin(leads, restless)]
@@ -175,7 +177,7 @@ def _merge(boxes: list[Array]) -> list[Array]:
     return merged
 
 
-def _measure(owner: Array, boxes: Array, values: Array) -> Outline:
+def _measure(owner: Array, boxes: Array, values: Array, log: Array) -> Outline:
     """The pieces in each window: sizes from the part of each cell that is inside, and the outermost nodes."""
     d, count = boxes.shape[2], np.array(values.shape[1:])
     cell = (boxes[:, 1] - boxes[:, 0]) / (count - 1)
@@ -184,6 +186,9 @@ def _measure(owner: Array, boxes: Array, values: Array) -> Outline:
     labels = _label(share > 0)
     for axis in _axes(d):
         share.swapaxes(0, axis)[[0, -1]] /= 2
+        if log[axis - 1]:
+            stretch = np.exp(np.linspace(*boxes[:, :, axis - 1].T, count[axis - 1], axis=1))
+            np.moveaxis(share, (0, axis), (-2, -1))[:] *= stretch
     index = np.argwhere(values <= 0)
     kept, first, piece = np.unique(labels[tuple(index.T)], return_index=True, return_inverse=True)
     window, nodes, depth = index[first, 0], index[:, 1:], values[tuple(index.T)]

@@ -9,7 +9,7 @@ from neyman.numerics import Array
 from neyman.numerics.optimise import Batched, crossing, derivatives, descend, spread
 
 
-def from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -> Pieces:
+def from_minima(excess: Batched, distance: Batched, rows: Array, space: Space, log: Array) -> Pieces:
     """One piece for each separate minimum, measured by profiling and sampling."""
     d, tries = len(space), 4
     scan = space.lower + space.width * spread(512, d)
@@ -80,4 +80,7 @@ def from_minima(excess: Batched, distance: Batched, rows: Array, space: Space) -
     within = ((points >= lower[:, None]) & (points <= upper[:, None])).all(axis=2)
     within &= evaluate(excess, owner, points.clip(space.lower, space.upper)) <= 0
     volume = np.diagonal(factor, axis1=1, axis2=2).prod(axis=1) * (2 * np.pi) ** (d / 2)
-    return Pieces(owner, lower, upper, volume * (within * np.exp((normal**2).sum(axis=1) / 2)).mean(axis=1))
+    weights = np.exp(
+        (normal**2).sum(axis=1) / 2 + points.clip(space.lower, space.upper)[..., log].sum(axis=2)
+    )
+    return Pieces(owner, lower, upper, volume * (within * weights).mean(axis=1))

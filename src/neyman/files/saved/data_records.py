@@ -8,8 +8,10 @@ from neyman.data.space import Space
 from neyman.data.support import Support
 from neyman.files.saved.layouts import Layout, by_name, one_of, optional, record
 
-SPACE = optional(lambda space: space.bounds, lambda bounds: Space(**bounds))
-_PART = record(Part, "names labels may_miss may_be_infinite grid", form=Layout(str.lower, str.capitalize))
+SPACE = optional(Space.to_plain, Space.from_plain)
+_PART = record(
+    Part, "names labels may_miss may_be_infinite grid nominal", form=Layout(str.lower, str.capitalize)
+)
 SCHEMA = record(Schema, parts=by_name(_PART))
 TABLE = record(Table, "values names labels row_shape")
 ROWS = by_name(

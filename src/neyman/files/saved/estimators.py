@@ -49,44 +49,53 @@ def estimator_to_bytes(estimator: Any) -> bytes | None:
 def estimator_from_bytes(data: bytes) -> Any:
     import skops.io
 
-    nodes = _nodes(data)
+    try:
+        data, nodes = _audited(data)
+    except (zipfile.BadZipFile, LookupError, ValueError, TypeError) as error:
+        raise Unsafe(f"{_UNSAFE}: {error}.") from error
     unknown = skops.io.get_untrusted_types(data=data)
     suspect = {*unknown, *ALLOCATING}
     if refused := sorted({name for loader, name in nodes if name in suspect - TRUSTED[loader]}):
         raise Unsafe(f"{_UNSAFE}: it refers to {', '.join(refused[:5])}.")
-    return skops.io.loads(data, trusted=[name for name in unknown if any(name == n for _, n in nodes)])
+    return skops.io.loads(data, trusted=[name for _, name in nodes if name in unknown])
 
 
-def _nodes(data: bytes) -> set[tuple[str, str]]:
-    """The (loader, name) of all that skops would build, if that cannot outgrow the bytes."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            entries = {entry.filename: entry.file_size for entry in archive.infolist()}
-            if sum(entries.values()) > len(data):
-                raise ValueError("it is compressed")
-            schema = json.loads(archive.read("schema.json"))
-        found, sizes = set(), dict[Any, int]()
+def _audited(data: bytes) -> tuple[bytes, set[tuple[str, str]]]:
+    """The archive as skops may read it, and the (loader, name) of all that it would build."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > len(data):
+            raise ValueError("it is compressed")
+        entries = {name: archive.read(name) for name in set(archive.namelist())}
+    schema = json.loads(entries["schema.json"], object_hook=_without_generator)
+    nodes, sizes = set(), dict[Any, int]()
 
-        def size(node: Any) -> int:
-            """In bytes, at the least, with each part counted as often as it is referred to."""
-            if not isinstance(node, dict | list):
-                return 1
-            if isinstance(node, list) or not isinstance(node.get("__loader__"), str):
-                return sum(map(size, node if isinstance(node, list) else node.values()))
-            found.add((node["__loader__"], name := f"{node['__module__']}.{node['__class__']}"))
-            if node["__loader__"] not in TRUSTED:
-                raise ValueError(f"it would call {name}")
-            number, own = node.get("__id__"), size(list(node.values()))
-            if number and number in sizes:
-                return max(own, sizes[number])
-            sizes[number] = own
-            return own + entries.get(node.get("file", ""), 0)
+    def size(node: Any) -> int:
+        """In bytes, at the least, with each part counted as often as it is referred to."""
+        if not isinstance(node, dict | list):
+            return 1
+        if isinstance(node, list) or not isinstance(node.get("__loader__"), str):
+            return sum(map(size, node if isinstance(node, list) else node.values()))
+        nodes.add((node["__loader__"], name := f"{node['__module__']}.{node['__class__']}"))
+        if node["__loader__"] not in TRUSTED:
+            raise ValueError(f"it would call {name}")
+        number, own = node.get("__id__"), size(list(node.values()))
+        if number and number in sizes:
+            return max(own, sizes[number])
+        sizes[number] = own
+        return own + len(entries.get(node.get("file", ""), b""))
 
-        if size(schema) > 2 * len(data):
-            raise ValueError("its parts repeat without end")
-    except (zipfile.BadZipFile, LookupError, ValueError, TypeError) as error:
-        raise Unsafe(f"{_UNSAFE}: {error}.") from error
-    return found
+    if size(schema) > 2 * len(data):
+        raise ValueError("its parts repeat without end")
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as archive:
+        for name, content in (entries | {"schema.json": json.dumps(schema).encode()}).items():
+            archive.writestr(name, content)
+    return copy.getvalue(), nodes
+
+
+def _without_generator(node: dict[str, Any]) -> dict[str, Any]:
+    """A random generator served only to fit, and building one would allocate what the file asks for."""
+    nothing = {"__class__": "str", "__module__": "builtins", "__loader__": "JsonNode", "content": "null"}
+    return nothing if node.get("__loader__") == "RandomGeneratorNode" else node
 
 
 def require_storable(estimator: Any) -> Any:

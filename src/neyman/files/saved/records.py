@@ -26,7 +26,8 @@ from neyman.models.ensemble import EnsembleEstimate
 from neyman.models.model import Model
 from neyman.null.assumed import ChiSquare
 from neyman.null.calibration import Calibration
-from neyman.null.learned import REVISION, LearnedNull
+from neyman.null.learned import REVISION
+from neyman.null.logarithmic import learned
 from neyman.null.regressors import Quantiles, Regressors
 from neyman.statistics.builtin import (
     BayesFactor,
@@ -37,7 +38,7 @@ from neyman.statistics.builtin import (
     Waldo,
 )
 from neyman.statistics.function import Function
-from neyman.statistics.profiling import PeakProfile, Profiled
+from neyman.statistics.profiling import ModeProfile, PeakProfile, Profiled
 
 _CALIBRATION = record(
     Calibration, "of_interest theta summary conditions weights groups", parameters=SPACE, outcomes=OUTCOMES
@@ -79,8 +80,9 @@ def _statistic(own: Any) -> Layout:
         mixture_density=record(MixtureDensity, model=model),
         sampled_density=record(SampledDensity, model=model),
         credibility=record(Credibility, density=inner),
-        function=record(Function, "function shapes wants_given"),
+        function=record(Function, "function shapes wants_given wants_auxiliary whole longest"),
         profiled=record(Profiled, **profile, ignores_nuisances=PLAIN.at("flat")),
+        mode_profile=record(ModeProfile, **profile),
         peak_profile=record(PeakProfile, **profile),
     )
 
@@ -92,10 +94,10 @@ def write(path: str | Path, model: Any = None, belt: Any = None, analysis: Any =
         tree["observations"] = {
             name: layout.write(getattr(belt, name)) for name, layout in _OF_A_BELT.items()
         }
-    if belt and belt.pairs:
-        tree |= {"calibration": _CALIBRATION.write(belt.pairs), "seed": belt.null.seed}
-        tree["regressors"] = _REGRESSORS.write(belt.null.regressors)
-        tree["null"] = {"revision": REVISION, **CACHE.write(belt.null)}
+    if null := belt and belt.pairs and getattr(belt.null, "inner", belt.null):
+        tree |= {"calibration": _CALIBRATION.write(belt.pairs), "seed": null.seed}
+        tree["regressors"] = _REGRESSORS.write(null.regressors)
+        tree["null"] = {"revision": REVISION, **CACHE.write(null)}
     if analysis:
         tree["analysis"] = {
             name: layout.write(getattr(analysis, name)) for name, layout in _OF_AN_ANALYSIS.items()
@@ -103,8 +105,7 @@ def write(path: str | Path, model: Any = None, belt: Any = None, analysis: Any =
     packer = Packer()
     packed = {name: packer.pack(node, name) for name, node in tree.items()}
     if packer.objects or any(packer.estimators.values()):
-        regressors = belt.null.regressors if belt and belt.pairs else None
-        packed["answers"] = packer.pack(answers(model, belt, regressors), "answers")
+        packed["answers"] = packer.pack(answers(model, belt, null and null.regressors), "answers")
     packed["objects"] = [getattr(item, "__qualname__", type(item).__qualname__) for item in packer.objects]
     packed["written_by"] = _versions()
     write_file(path, packed, packer.arrays)
@@ -177,15 +178,11 @@ def _rebuilt(path: str | Path, tree: dict[str, Any], check: bool) -> Contents:
         return model, belt, None
 
     evidence = belt.statistic, _CALIBRATION.read(tree["calibration"]), tree["seed"], regressors
-    null = (
-        LearnedNull(*evidence, **vars(CACHE.read(tree["null"])))
-        if "null" in tree
-        else LearnedNull.fit(*evidence)
-    )
+    null = learned(*evidence, vars(CACHE.read(tree["null"])) if "null" in tree else None)
     belt, fields = replace(belt, null=null), None
     if "analysis" in tree:
         fields = {name: layout.read(tree["analysis"][name]) for name, layout in _OF_AN_ANALYSIS.items()}
-        fields |= {"space": null.pairs.parameters, "seed": null.seed}
+        fields |= {"space": null.pairs.parameters, "seed": tree["seed"]}
     if "null" not in tree:
         if fields:
             fields["check"] = redone(fields["check"], belt)

@@ -24,7 +24,6 @@ _RENAMED = {
         "readers": "inputs",
         "scale": "theta_scale",
         "width": "summary_width",
-        "held_out": "held_out_losses",
     },
     "Regression": {"spread": "residuals"},
     "Waldo": {"kept": "interest"},
@@ -32,13 +31,13 @@ _RENAMED = {
 }
 _NEURAL = "max_steps encoder periodic seed"
 _SETTINGS = {
-    "GaussianAnsatz": f"{_NEURAL} components hidden loss architecture l2 l1 learning_rate",
+    "GaussianAnsatz": f"{_NEURAL} components hidden loss architecture l2 l1 learning_rate members",
     "MixturePosterior": f"{_NEURAL} components hidden",
     "RatioClassifier": f"{_NEURAL} classifier width",
     "Regression": "regressor encoder seed",
     "SampledPosterior": "posterior samples seed",
     "SeedEnsemble": "model size seed",
-    "IndependentEvents": "model",
+    "IndependentEvents": "model estimator",
 }
 _MOST_FIELDS = (
     1_000_000  # once repeated parts are written out, as a file that refers to them must not explode
@@ -128,12 +127,19 @@ class _Tree:
             return dict(zip(fields["names"], zip(fields["lower"], fields["upper"], strict=True), strict=True))
         if name in ("Part", "Features"):
             fields["may_be_infinite"] = np.zeros((2, len(fields["may_miss"])), bool)
+            fields["nominal"] = None
+        if name == "Function":
+            fields |= {"wants_auxiliary": False, "whole": None, "longest": {}}
+        if name == "IndependentEvents":
+            fields |= {"estimator": "weighted_mean", "gain": 1.0}
+        if name == "GaussianAnsatz":
+            fields["members"] = 1
         if name in ("Calibration", "Check"):
             fields["groups"] = None
         if name == "Analysis":
             fields["notes"] = {"grouped": "", "giveaways": {}, "sentinels": {}}
         if name == "Network":
-            fields |= fields["critic"]
+            fields |= fields["critic"] | {"fellows": ()}
         if name in _SETTINGS:
             if "dict" in (nodes.get("encoder") or ()):
                 fields["encoder"] = {"kind": "by_part", "parts": fields["encoder"]}

@@ -92,7 +92,13 @@ def jet_study(
     for name in models:
         x = as_observations(jets.x if ENCODERS[name] else {"jet": jets.x["jet"]})
         pairs = as_pairs(truth[training], x[training], groups=events[training], space=space)
-        model = best_ansatz(pairs, encoder=ENCODERS[name], max_steps=max_steps, seed=seed)
+        model = best_ansatz(
+            pairs,
+            as_pairs(truth[calibration], x[calibration], space=space),
+            encoder=ENCODERS[name],
+            max_steps=max_steps,
+            seed=seed,
+        )
         estimate, nats = (
             model.estimate(x[unseen]),
             model.information(truth[unseen], x[unseen], groups=events[unseen]),

@@ -57,7 +57,9 @@ def muon_study(
         x = as_observations(summarise(cells))
         pairs, held_out = (as_pairs(energy[rows], x[rows], space=SPACE) for rows in (training, test))
         regression = Regression(None if view == "Cells" else trees, seed=seed).fit_pairs(pairs)
-        ansatz = best_ansatz(pairs, max_steps=max_steps, seed=seed)
+        ansatz = best_ansatz(
+            pairs, as_pairs(energy[calibration], x[calibration], space=SPACE), max_steps=max_steps, seed=seed
+        )
         nats = ansatz.information_in(held_out)
         information[view] = measured("information", nats.value, nats.error)
         for kind, statistic in ("Waldo", waldo(regression)), ("Ansatz", likelihood_ratio(ansatz)):

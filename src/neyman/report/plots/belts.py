@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from neyman.belt.belt import Belt
+from neyman.data.axes import Log
 from neyman.numerics import Array
 from neyman.report.plots import canvas
 
@@ -19,7 +20,7 @@ def draw_belt(belt: Belt, ax: Any, *, level: Any = 0.9, given: Any = None, point
     """
     space, levels = belt.space, np.atleast_1d(level)
     if len(space) == 2 and len(levels) == 1:
-        ax, nodes = canvas.axes(ax), canvas.grid(space.lower, space.upper, points or 40)
+        ax, nodes = canvas.axes(ax), canvas.grid(space, points or 40)
         values = critical_values(belt, nodes.reshape(-1, 2), levels[0], given).reshape(nodes.shape[:2])
         mesh = ax.pcolormesh(nodes[..., 0], nodes[..., 1], values, rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label=f"Critical value at {100 * levels[0]:.4g}%")
@@ -31,14 +32,16 @@ def draw_slice(belt: Belt, ax: Axes, j: int, levels: Any, given: Any = None, poi
     theta = slice_of(belt, j, points)
     for level in levels:
         ax.plot(theta[:, j], critical_values(belt, theta, level, given), label=f"{100 * level:.4g}%")
+    if belt.space.are(Log)[j]:
+        ax.set_xscale("log")
     return canvas.annotate(ax, belt.space.names[j], "Critical value")
 
 
 def slice_of(belt: Belt, j: int, points: int | None = None) -> Array:
     """θ along one axis, through the centre of the space."""
     space = belt.space
-    theta = np.tile(space.lower + space.width / 2, (points or 201, 1))
-    theta[:, j] = np.linspace(space.lower[j], space.upper[j], len(theta))
+    theta = np.tile(space.at(np.full(len(space), 0.5)), (points or 201, 1))
+    theta[:, j] = space.grid(len(theta))[:, j]
     return theta
 
 

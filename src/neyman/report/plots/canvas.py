@@ -10,7 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from neyman.data.axes import Log
 from neyman.data.inputs import as_theta, check_lengths
+from neyman.data.space import Space
 from neyman.numerics import Array
 
 GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.9}
@@ -21,6 +23,16 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' names 
 def draw(result: Any, ax: Any, **options: Any) -> Any:
     """Draw on `ax`, or on a new figure, and return the axes. Several panels take the place of `ax`."""
     raise ValueError(f"A {type(result).__name__} has no figure. Plot the columns of its .to_frame().")
+
+
+def on_its_scales(result: Any, ax: Any, **options: Any) -> Any:
+    """`draw`, with a logarithmic axis for each parameter of the result's space that has one."""
+    drawn = draw(result, ax, **options)
+    for name, axis in getattr(getattr(result, "space", None), "axes", {}).items():
+        for panel in np.ravel(drawn) if isinstance(axis, Log) else ():
+            labels = {"xscale": panel.get_xlabel(), "yscale": panel.get_ylabel()}
+            panel.set(**{scale: "log" for scale, label in labels.items() if label in (name, f"True {name}")})
+    return drawn
 
 
 def axes(ax: Any, size: tuple[float, float] | None = None) -> Axes:
@@ -116,6 +128,6 @@ def positions(ax: Axes, rows: Array, name: str, truth: Array | None = None) -> A
     return truth[:, 0]
 
 
-def grid(lower: Array, upper: Array, count: int) -> Array:
+def grid(space: Space, count: int) -> Array:
     """(count, count, 2) points that fill a rectangle."""
-    return np.stack(np.meshgrid(*np.linspace(lower, upper, count).T), axis=-1)
+    return np.stack(np.meshgrid(*space.grid(count).T), axis=-1)

@@ -1,5 +1,6 @@
 """Coverage: counts beside a smooth estimate, along one parameter or over two."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Rectangle
 
-from neyman.checks.coverage import Band, Coverage, coverage
+from neyman.checks.coverage import Band, Coverage
 from neyman.data import find_columns
 from neyman.data.inputs import as_theta, check_lengths
 from neyman.numerics import Array
@@ -28,7 +29,7 @@ def draw_coverage(
 
     def curve(panel: Axes, j: int) -> None:
         own = marginal(check, [columns[j]])
-        theta, table = np.linspace(own.theta.min(), own.theta.max(), 200), own.columns()
+        theta, table = own.space.grid(200)[:, 0], own.columns()
         colour = canvas.next_colour(panel, color, label)
         draw_band(own.at(theta), panel, theta=theta, color=colour)
         reach = np.abs(np.array([table["lower"], table["upper"]]) - table["coverage"])
@@ -57,15 +58,14 @@ def marginal(check: Coverage, columns: list[int]) -> Coverage:
     """The check along these parameters alone."""
     if columns == list(range(len(check.names))):
         return check
-    theta = {check.names[j]: check.theta[:, j] for j in columns}
-    return coverage(theta, check.covered, check.level, weights=check.weights)
+    return replace(check, names=tuple(check.names[j] for j in columns), theta=check.theta[:, columns])
 
 
 def cells(check: Coverage) -> dict[str, Array]:
     """For two parameters: the centre, pairs and coverage of each cell of a square grid."""
     side = int(np.clip(np.sqrt(len(check.theta) / 150), 2, 10))
     (count, across, up), (total, *_), (hits, *_) = (
-        np.histogram2d(check.theta[:, 0], check.theta[:, 1], side, weights=weights)
+        np.histogram2d(check.theta[:, 0], check.theta[:, 1], check.space.grid(side + 1).T, weights=weights)
         for weights in (None, check.weights, check.weights * check.covered)
     )
     x, y = np.meshgrid(*((edges[1:] + edges[:-1]) / 2 for edges in (across, up)), indexing="ij")
@@ -77,8 +77,8 @@ def _map(check: Coverage, ax: Axes, title: str, whole: Coverage) -> Axes:
     """Red is under-coverage. The smooth estimate is left grey where there are no pairs to support it."""
     colours: dict[str, Any] = {"cmap": "RdBu", "norm": CenteredNorm(check.level, min(1 - check.level, 0.15))}
     side = int(np.clip(np.sqrt(len(check.theta) / 12), 2, 20))
-    count, across, up = np.histogram2d(check.theta[:, 0], check.theta[:, 1], side)
-    nodes = canvas.grid(np.array([across[0], up[0]]), np.array([across[-1], up[-1]]), 4 * side + 1)
+    count, across, up = np.histogram2d(check.theta[:, 0], check.theta[:, 1], check.space.grid(side + 1).T)
+    nodes = canvas.grid(check.space, 4 * side + 1)
     centres = (nodes[1:, 1:] + nodes[:-1, :-1]) / 2
     smooth = check.at(centres.reshape(-1, 2)).value.reshape(centres.shape[:2])
     smooth[np.kron(count.T, np.ones((4, 4))) == 0] = np.nan

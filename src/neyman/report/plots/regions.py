@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from neyman.belt.regions import Piece, Regions
 from neyman.checks.scans import LikelihoodScan, surroundings
+from neyman.data.axes import Integer
 from neyman.data.results import Estimate
 from neyman.numerics import Array
 from neyman.numerics.optimise import search
@@ -62,7 +63,13 @@ def draw_regions(
         ax = canvas.axes(ax)
         at = canvas.positions(ax, rows, names[0], truth)
         bars = [(a, p.lower[0], p.upper[0]) for a, row in zip(at, rows, strict=True) for p in regions[row]]
-        ax.vlines(*np.reshape(bars, (-1, 3)).T, color=canvas.next_colour(ax, color, label), linewidth=2.5)
+        ends = "round" if regions.space.are(Integer).any() else "butt"  # so that one whole value shows
+        ax.vlines(
+            *np.reshape(bars, (-1, 3)).T,
+            color=canvas.next_colour(ax, color, label),
+            linewidth=2.5,
+            capstyle=ends,
+        )
         return canvas.annotate(ax, title=title)
 
     def outlines(panel: Axes, pair: list[int]) -> None:
@@ -81,7 +88,7 @@ def draw_likelihood_scan(scan: LikelihoodScan, ax: Any) -> Axes:
         _outline(ax, contour, 0, [0, 1], exact, None)
         draw_estimate(scan.estimate, ax, label="Gaussian error")
         return canvas.annotate(ax, title="Likelihood scan")
-    theta = np.linspace(*surroundings(contour, margin=1), 401)[:, 0]
+    theta = surroundings(contour, margin=1).grid(401)[:, 0]
     value, error = scan.estimate.value[0, 0], scan.estimate.error[0, 0]
     ax.plot(theta, scan.at(theta), color=exact)
     for piece in contour[0]:
@@ -96,9 +103,10 @@ def draw_likelihood_scan(scan: LikelihoodScan, ax: Any) -> Axes:
 def _outline(ax: Axes, regions: Regions, row: int, pair: list[int], colour: Any, points: int | None) -> None:
     space = regions.space
     for piece in regions[row]:
-        margin = 0.04 * (piece.upper - piece.lower) + 1e-12 * space.width
-        lower, upper = np.clip([piece.lower - margin, piece.upper + margin], space.lower, space.upper)
-        nodes = canvas.grid(lower[pair], upper[pair], points or (121 if len(space) == 2 else 25))
+        nodes = canvas.grid(
+            space.near(piece.lower, piece.upper, 0.04).select(pair),
+            points or (121 if len(space) == 2 else 25),
+        )
         excess = _projected(regions, row, piece, pair, nodes.reshape(-1, 2)).reshape(nodes.shape[:2])
         x, y, excess = nodes[..., 0], nodes[..., 1], np.nan_to_num(excess, nan=9).clip(-1, 9)
         if not (excess < 0).any():  # thinner than the grid
