@@ -15,6 +15,7 @@ test: .venv/.test
 bench: .venv/.test
 	benchmarks/peers/install.sh benchmarks/.peers
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/hard.py
 	$(BIN)/python benchmarks/particles.py --peer benchmarks/.peers/ga/bin/python
 	$(BIN)/python benchmarks/information.py benchmarks/.peers/tasks --peer benchmarks/.peers/bmi/bin/python --seed 1 --infonce
 

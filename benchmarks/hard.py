@@ -70,7 +70,7 @@ def exact_construction(name):
 
 
 def area(name, n, seed):
-    """The median ratio of areas, in the logarithms of θ. Ours is counted wherever the exact drop is under 40."""
+    """The median ratio of areas in the logarithms of θ, counted wherever the exact drop is under 40."""
     problem, nodes, critical, drops = exact_construction(name)
     analysis, rng, ratios = fitted(problem, n, seed), np.random.default_rng((seed, 7)), []
     for x in problem.sample(100, seed + 1_000)[1]:
@@ -140,10 +140,8 @@ def many_events(seed):
         runs = rng.normal(mass, 14, (200, 2_000, 1))
         estimate = pooled.estimate(list(runs))
         bias = np.mean(estimate.value - runs.mean(axis=1)) / exact
-        print(
-            f"bias {bias:+.2f}σ, error {estimate.error.mean() / exact:.2f}, scatter {estimate.value.std() / exact:.2f}",
-            end="; ",
-        )
+        error, scatter = estimate.error.mean() / exact, estimate.value.std() / exact
+        print(f"bias {bias:+.2f}σ, error {error:.2f}, scatter {scatter:.2f}", end="; ")
     print()
 
 

@@ -209,9 +209,8 @@ def best_model(pairs: Pairs, unseen: Pairs, **settings: Any) -> RatioModel:
     seed, trial = settings["seed"], max(_TRIAL, len(pairs) // 32)
 
     def forward(components: int) -> Any:
-        return NeuralLikelihood(components=components, periodic=settings["periodic"], seed=seed).fit_pairs(
-            pairs
-        )
+        model = NeuralLikelihood(components=components, periodic=settings["periodic"], seed=seed)
+        return model.fit_pairs(pairs)
 
     # An Ansatz that is as good as an adequate forward model gets there soon.
     ansatz, likelihood = _side_by_side(
@@ -248,12 +247,9 @@ def best_ansatz(pairs: Pairs, unseen: Pairs, **settings: Any) -> GaussianAnsatz:
 
 def _ansatz(pairs: Pairs, components: int = 1, **settings: Any) -> GaussianAnsatz:
     """Few pairs of a wide x leave much to the chance of one training, so several are averaged."""
-    few = (
-        components == 1 and len(pairs) < _FEW_PAIRS and _width(pairs) > 4 and not _has_pixels(pairs, settings)
-    )
-    return GaussianAnsatz(components=components, **{"members": _MEMBERS if few else 1} | settings).fit_pairs(
-        pairs
-    )
+    few = components == 1 and len(pairs) < _FEW_PAIRS and _width(pairs) > 4
+    settings.setdefault("members", _MEMBERS if few and not _has_pixels(pairs, settings) else 1)
+    return GaussianAnsatz(components=components, **settings).fit_pairs(pairs)
 
 
 def _has_pixels(pairs: Pairs, settings: dict[str, Any]) -> bool:
@@ -267,9 +263,8 @@ def _with_better_encoder(
     """Where the form of x is ambiguous, as that of a spectrum and a wide table are."""
     other = {key: each[1] for key, each in options.items() if len(each) > 1}
     settings["members"], encoders = 1, (None, other[SOLE] if list(options) == [SOLE] else other)
-    trials = (
-        partial(_ansatz, pairs.sample(_RACE), **settings | {"encoder": encoder}) for encoder in encoders
-    )
+    entrants: list[dict[str, Any]] = [settings | {"encoder": encoder} for encoder in encoders]
+    trials = (partial(_ansatz, pairs.sample(_RACE), **entrant) for entrant in entrants)
     winner = _better(*_side_by_side(*trials), unseen)
     if len(pairs) > _RACE or (winner.encoder is None and len(pairs) < _FEW_PAIRS):
         del settings["members"]
@@ -279,7 +274,7 @@ def _with_better_encoder(
 
 
 def _has_normal_pulls(model: GaussianAnsatz, pairs: Pairs) -> bool:
-    """One peak across two branches gives pulls with no tails, and one that misses a branch gives long ones."""
+    """One peak across two branches gives pulls with no tails. One that misses a branch gives long tails."""
     some = pairs.sample(2_000)
     estimate = model.estimate(some.x)
     pulls = np.abs(estimate.value - some.theta) / estimate.error

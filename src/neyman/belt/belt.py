@@ -129,10 +129,8 @@ class Belt:
                 f"Regions are limited to {MAX_REGION_PARAMETERS} parameters, not {len(self.space)}. "
                 "Choose some with interest=, or use pvalue and covers."
             )
-        observations, _ = (
-            self.read(x, given, auxiliary),
-            self._nodes,
-        )  # found here, and not by each worker
+        observations = self.read(x, given, auxiliary)
+        _ = self._nodes  # found here, and not by each worker
         rows = 1 << 17 >> 5 * min(len(self.space) - 1, 2)
         chunks = observations.chunks(most=rows if executor is None else min(rows, len(observations) // 8 + 1))
         parts, flags, start = [], [], 0

@@ -22,10 +22,8 @@ class _EveryDecade:
     wide: Array
 
     def rvs(self, size: int, random_state: np.random.Generator) -> Array:
-        theta, (lower, upper) = (
-            self.space.sample(size, random_state),
-            (self.space.lower[self.wide], self.space.upper[self.wide]),
-        )
+        theta = self.space.sample(size, random_state)
+        lower, upper = self.space.lower[self.wide], self.space.upper[self.wide]
         unit, chosen = random_state.random((2, size, len(lower)))
         theta[:, self.wide] = np.where(chosen < 0.5, lower * (upper / lower) ** unit, theta[:, self.wide])
         return theta

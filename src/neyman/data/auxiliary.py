@@ -38,7 +38,7 @@ def drawn(
 
 
 def beside(x: Observations, auxiliary: Any, schema: Schema | None) -> Observations:
-    """x with these measurements, and the nominal ones for the rest. One row of either serves all of the other."""
+    """x with these measurements, and the nominal ones for the rest. One row of either serves every row."""
     part = schema.parts.get(AUXILIARY) if schema else None
     if part is None or part.nominal is None:
         raise ValueError(

@@ -45,7 +45,7 @@ class Integer(Bounds):
 
 @dataclass(frozen=True, repr=False)
 class Constrained:
-    """A nuisance that was measured elsewhere, as value ± error. Regions cover at every true value within 4 errors.
+    """A nuisance that was measured elsewhere, as value ± error. Its true value lies within 4 errors.
 
     The simulator returns only x, and the package draws that measurement beside it.
 

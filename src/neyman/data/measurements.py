@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,15 +41,17 @@ class Columns:
         """`rare` (3, k) says where NaN, -∞ and +∞ can occur."""
         described = [_describe(*column) for column in zip(values.T, is_text, rare.T, period, strict=True)]
         *simple, states, numeric = zip(*described, strict=True)
-        parts = *map(np.array, simple), states, np.array(numeric)
-        unscaled = cls(*parts, Scale.of(np.zeros((1, len(states)))))
+        counted, floor, ceiling, period, start = map(np.array, simple)
+        same = Scale.of(np.zeros((1, len(states))))
+        unscaled = cls(counted, floor, ceiling, period, start, states, np.array(numeric), same)
         observed = unscaled(values)
         numbers = np.where(observed.state == 0, observed.value, np.nan).T
         # A warp would hide linear relations between columns, so it is kept for those that need one.
         low, first, third, high = np.quantile(np.nan_to_num(numbers), [0.003, 0.25, 0.75, 0.997], axis=0)
         plain, heavy = unscaled.period > 0, (high - low > 30 * (third - first)) & (third > first)
         decades = (low > 0) & (high > 100 * low) & (third > 5 * first) & ~plain
-        return cls(*parts, Scale.of(numbers, heavy & ~plain).logarithmic(numbers, low * decades / 10))
+        scale = Scale.of(numbers, heavy & ~plain).logarithmic(numbers, low * decades / 10)
+        return replace(unscaled, scale=scale)
 
     @property
     def coarse(self) -> bool:
@@ -66,9 +68,8 @@ class Columns:
         state = np.zeros(values.shape)
         for j, states in enumerate(self.states):
             for i, special in enumerate(states):
-                state[..., j][
-                    (values[..., j] == special) | (np.isnan(values[..., j]) & np.isnan(special))
-                ] = i + 1
+                found = np.isnan(values[..., j]) if np.isnan(special) else values[..., j] == special
+                state[..., j][found] = i + 1
         values = np.where(state == 0, values, 0).clip(self.floor, self.ceiling)
         lower = upper = value = self._scaled(values)
         if self.coarse:
@@ -84,7 +85,7 @@ class Columns:
     def values(self, observed: Observed) -> Array:
         """The (n, k) values that a draw is recorded as."""
         values = self._recorded(observed.value)
-        for j in np.flatnonzero(self.period):
+        for j in np.flatnonzero(self.period).tolist():
             values[:, j] = self.start[j] + (values[:, j] - self.start[j]) % self.period[j]
         for j, states in enumerate(self.states):
             special = observed.state[j] > 0
@@ -115,12 +116,5 @@ def _describe(column: Array, is_text: bool, rare: Array, period: float) -> tuple
     if not period and not counted and abs(np.ptp(distinct) / (2 * np.pi) - 0.995) < 0.0051:
         period = 2 * np.pi * (min(abs(distinct[0]), abs(distinct[0] + np.pi)) < 0.05)
     inside = distinct[1:-1][piled[1:-1] & (not counted)]
-    return (
-        counted,
-        floor,
-        ceiling,
-        period,
-        period / 2 * np.round(2 * distinct[0] / (period or 1)),
-        np.append(states, inside),
-        True,
-    )
+    start = period / 2 * np.round(2 * distinct[0] / (period or 1))
+    return counted, floor, ceiling, period, start, np.append(states, inside), True

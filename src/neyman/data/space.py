@@ -18,7 +18,7 @@ MAX_PARAMETERS = 32
 
 @explained
 class Space:
-    """A box of named parameters, such as ``Space(mu=(0, 20), m=Log(1, 1000))``. Nothing is claimed outside it.
+    """A box of named parameters, as in ``Space(mu=(0, 20), m=Log(1, 1000))``. Nothing is claimed outside.
 
     `names` lists the d parameters, `lower` and `upper` are their (d,) bounds, and `axes` has each by name.
 
@@ -65,7 +65,8 @@ class Space:
         Args:
             plain: what that gave.
         """
-        return cls(**{name: KINDS[a[0]](*a[1:]) if len(a) == 3 else tuple(a) for name, a in plain.items()})
+        axes: Any = {name: KINDS[a[0]](*a[1:]) if len(a) == 3 else tuple(a) for name, a in plain.items()}
+        return cls(**axes)
 
     def to_plain(self) -> dict[str, tuple[Any, ...]]:
         """By name: (lower, upper), or a kind of axis and its two arguments."""

@@ -1,6 +1,7 @@
 """Where a search for the best θ should start: a linear guess at θ from x, in each of many cells of the space.
 
-Within a small cell, θ and x are jointly about normal. So one matrix product tells which cells could have given an x.
+Within a small cell, θ and x are jointly about normal. So one matrix product tells which cells could
+have given an x.
 """
 
 from __future__ import annotations

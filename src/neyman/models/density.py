@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -67,7 +66,7 @@ class Density:
         return self.network.log_density(shape, self._observed(summary))
 
     def modes(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """(modes, n, d) maxima in a box and their scores, from the highest down. -∞ marks one that is absent."""
+        """(modes, n, d) maxima in a box and their scores, from the highest down. An absent one has -∞."""
         first, same = distinct_rows(summary)
         summary, box = summary[first], self._box(lower, upper)
         f = self._with_residuals(summary)
@@ -82,7 +81,7 @@ class Density:
         return self._unscaled(found[..., :-1], lower, upper), found[..., -1]
 
     def profile(self, starts: Array, summary: Array, top: Array, box: Space, free: list[int]) -> Array:
-        """(n,) the highest scores that the `free` parameters reach from (n, d) starts; roughly, far below `top`."""
+        """(n,) the highest scores that the `free` parameters reach. Those far below `top` are rough."""
         f, scaled, ends = self._with_residuals(summary), self.scale(starts), self._box(box.lower, box.upper)
         return over_rows(
             lambda rows: climb(f, rows, scaled[rows].clip(*ends), *ends, free, top[rows]).height,
@@ -122,10 +121,8 @@ class Density:
         return self.columns(np.delete(summary, self.known, axis=-1) if self.known.size else summary)
 
     def _box(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        return tuple(
-            np.where(self.periods > 0, end, self.scale(bound))
-            for end, bound in ((-np.inf, lower), (np.inf, upper))
-        )
+        endless = self.periods > 0
+        return np.where(endless, -np.inf, self.scale(lower)), np.where(endless, np.inf, self.scale(upper))
 
     def _unscaled(self, scaled: Array, lower: Array, upper: Array) -> Array:
         theta = self.scale.invert(scaled)
@@ -171,10 +168,10 @@ def train_density(
     n = len(training)
     plan = Plan(
         rate=1e-2,
-        decay=float(os.environ.get("DECAY", 1)) * min(0.003 + 300 / training.independent, 0.5),
+        decay=min(0.003 + 300 / training.independent, 0.5),
         l2=0.0,
         runs_per_round=int(np.clip(n // 3_000, 1, 4 * len(runs) + 2)),
-        patience=int(np.clip(float(os.environ.get("PAT", 12)) * n / BATCH, 128, 3000)),
+        patience=int(np.clip(12 * n / BATCH, 128, 3000)),
         max_steps=max_steps or max(5_000, 20 * n // BATCH),
         rotated=True,
         warm_steps=1,
@@ -219,8 +216,8 @@ def _untrained(
     measured = np.delete(np.arange(len(places)), known)
     if not 0 < len(measured) <= MOST_COLUMNS:
         raise ValueError(
-            f"NeuralLikelihood models 1 to {MOST_COLUMNS:,} columns, and x has {len(measured):,} that are not "
-            "known conditions. Use GaussianAnsatz."
+            f"NeuralLikelihood models 1 to {MOST_COLUMNS:,} columns, and x has {len(measured):,} that are "
+            "not known conditions. Use GaussianAnsatz."
         )
     angles = periods_of(periodic, pairs.schema)
     period = np.array([angles.get(key, {}).get(i, 0.0) for key, i in places])

@@ -57,7 +57,7 @@ class IndependentEvents(RatioModel):
             )
         if AUXILIARY in pairs.schema.parts:
             raise ValueError(
-                "A constrained parameter is measured once, and not with each event, so these cannot be added up. "
+                "A constrained parameter is measured once, and not with each event, so events cannot add up. "
                 "Give it plain bounds, or fit whole observations without IndependentEvents."
             )
         if {key: part.form for key, part in pairs.schema.parts.items()} != {SOLE: "Sets"}:

@@ -20,7 +20,7 @@ from neyman.numerics.threads import on_calling_thread
 def tables_of(blocks: Blocks, user: Any) -> dict[str, Table]:
     if not all(isinstance(block, Table) for block in blocks.values()):
         raise ValueError(
-            f"{user if isinstance(user, str) else type(user).__name__} takes a table, not ragged sets or cells. "
+            f"{user if isinstance(user, str) else type(user).__name__} takes a table, not sets or cells. "
             "Compute features of each observation first, or use a built-in network."
         )
     return blocks  # type: ignore[return-value]

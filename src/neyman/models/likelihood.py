@@ -24,7 +24,7 @@ ADEQUATE = 0.02  # nats that the residuals of one component may leave unexplaine
 
 @explained
 class NeuralLikelihood(RatioModel):
-    """p(x|θ) for a table: a network gives each column's centre, width, skew and tails, and their correlations.
+    """p(x|θ) for a table: a network gives the columns' centres, widths, skews, tails and correlations.
 
     Where the likelihood is sharp or has many modes, θ is a hard function of x, and x is an easy one of θ.
     Counts and censored values have the probability of their interval. Gaps, infinities and texts have

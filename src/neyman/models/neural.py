@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -52,7 +51,8 @@ class Network:
         if n == 0:
             return np.empty((0, self.width))
         size = 2_048 if _all_tables(self.trunk) else BATCH
-        members = (eqx.partition((one.trunk, one.head), eqx.is_array) for one in (self, *self.fellows))
+        critics = Critic(self.trunk, self.head), *self.fellows
+        members = (eqx.partition((one.trunk, one.head), eqx.is_array) for one in critics)
         runs = [partial(_summarise, Static.of(rest), jax.device_put(arrays)) for arrays, rest in members]
         results = []
         for start in range(0, n, size):
@@ -116,10 +116,8 @@ def train_network(
     scale = Scale.of_parameters(sample.theta, pairs.range, True) if warp else Scale.of(sample.theta, False)
     readers, trunk, features = build_encoders(sample.x.load(), pairs.schema, encoder, periodic, rng)
     if pixels := any(isinstance(module, Pyramid) for module in trunk.modules.values()):
-        objective = replace(
-            objective, trace=0.1
-        )  # so sharp a likelihood has few rivals among the other pairs
-    objective = replace(objective, trace=float(os.environ.get("TRACE", objective.trace)))
+        # So sharp a likelihood has few rivals among the other pairs.
+        objective = replace(objective, trace=0.1)
     encoded = not _all_tables(trunk)
     batches = Batches(readers, scale, 8 if encoded else 32, objective.group)
 
@@ -149,20 +147,17 @@ def train_network(
         plan = Plan(
             # A fast encoder would memorise a few thousand pairs before the warm-up is over.
             rate=learning_rate or (float(np.clip(n / 4e6, 2e-4, 3e-3)) if encoded and not pixels else 1e-2),
-            decay=float(os.environ.get("DECAY", 1))
-            * min(0.03 + 60 * max(columns, 5) / training.independent, 0.5)
-            if l2 is None
-            else 0.0,
+            decay=min(0.03 + 60 * max(columns, 5) / training.independent, 0.5) if l2 is None else 0.0,
             l2=l2 or 0.0,
             runs_per_round=max(int(round_runs), 1),
-            patience=int(np.clip(2 * n / BATCH, 256, 768)) * int(os.environ.get("PAT", 1)),
+            patience=int(np.clip(2 * n / BATCH, 256, 768)),
             large=encoded and not pixels,
             rotated=pixels,
             warm_steps=int(np.clip(10 * n / BATCH, 128, 768)) if several else 128 if objective.loss else 1,
             repeats=len(runs) * batches.rows / held.independent,
             max_steps=steps,
         )
-        return train(critic, objective, ((t, {k: v + float(os.environ.get("NOISE", 0)) * rng.standard_normal(v.shape, np.float32) for k, v in p.items()}) if os.environ.get("NOISE") else (t, p) for t, p in batches.endless(training, shares, rng)), runs, plan, focus)
+        return train(critic, objective, batches.endless(training, shares, rng), runs, plan, focus)
 
     critic, history, losses = trained(held, training)
     # Each contrast is zero for a network that ignores x.

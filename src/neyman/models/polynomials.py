@@ -46,8 +46,8 @@ class Polynomials:
             i, j = np.triu_indices(d)
             return np.concatenate([unit, unit[..., i] * unit[..., j]], axis=-1)
         result = np.ones((*unit.shape[:-1], 1))
-        for j in range(d):
-            terms = np.polynomial.chebyshev.chebvander(unit[..., j], _NODES[d] - 1)
+        for values in np.moveaxis(unit, -1, 0):
+            terms = np.polynomial.chebyshev.chebvander(values, _NODES[d] - 1)
             size = result.shape[-1] * terms.shape[-1]
             result = (result[..., None] * terms[..., None, :]).reshape(*unit.shape[:-1], size)
         return result
@@ -77,30 +77,37 @@ class Polynomials:
             scores = model.score(self.theta(unit)[:, :, None], first[rows, None])
             return -(scores * (place < sizes[rows, None, None])).sum(axis=2)
 
-        def of_all(some: Array, unit: Array) -> Array:
-            parts = np.array_split(some, len(some) // 4_096 + 1)
-            return -sum(model.score(self.theta(unit)[:, None], part[None]).sum(axis=1) for part in parts)
-
         edge, step = np.full(d, 1 - _STEP), np.full((n, d), _STEP)
         centre = descend(of_first, np.zeros((n, d)), -edge, edge, 20 * step)[0]
         slope, bend, _ = derivatives(of_first, np.arange(n), centre, step)
-        for i in np.flatnonzero(sizes > len(place)):  # Newton's method, on every event
-            some = events[i][:_CURVATURE_EVENTS]
-            for turn in range(3):
-                centre[i] = (centre[i] - _STEP * np.linalg.solve(_positive(bend[i]), slope[i])).clip(
-                    -edge, edge
-                )
-                if turn < 2:
-                    found = derivatives(
-                        lambda _, at, some=some: of_all(some, at[0])[None], np.zeros(1), centre[[i]], step[:1]
-                    )  # type: ignore[misc]
-                    bend[i] = found[1][0] * sizes[i] / len(some)
-                values = of_all(events[i], centre[i] + 1e-6 * np.eye(d + 1, d, -1))
-                slope[i] = (values[1:] - values[0]) * _STEP / 1e-6
+        for row in np.flatnonzero(sizes > len(place)):
+            found = self._refined(model, events[row], centre[row], slope[row], bend[row])
+            centre[row], slope[row], bend[row] = found
         bend, (i, j) = _positive(bend) / _STEP**2, np.triu_indices(d)
         return np.hstack(
             [(bend @ centre[..., None])[..., 0] - slope / _STEP, -bend[:, i, j] / (1 + (i == j))]
         )
+
+    def _refined(
+        self, model: Any, events: Array, centre: Array, slope: Array, bend: Array
+    ) -> tuple[Array, ...]:
+        """One observation's centre, slope and bend after three steps of Newton's method on every event."""
+        d, few = len(centre), events[:_CURVATURE_EVENTS]
+
+        def cost(some: Array, unit: Array) -> Any:
+            parts = np.array_split(some, len(some) // 4_096 + 1)
+            return -sum(model.score(self.theta(unit)[:, None], part[None]).sum(axis=1) for part in parts)
+
+        def of_few(_: Array, unit: Array) -> Array:
+            return cost(few, unit[0])[None] * len(events) / len(few)
+
+        for turn in range(3):
+            centre = (centre - _STEP * np.linalg.solve(_positive(bend), slope)).clip(_STEP - 1, 1 - _STEP)
+            if turn < 2:
+                bend = derivatives(of_few, np.zeros(1), centre[None], np.full((1, d), _STEP))[1][0]
+            values = cost(events, centre + 1e-6 * np.eye(d + 1, d, -1))
+            slope = (values[1:] - values[0]) * _STEP / 1e-6
+        return centre, slope, bend
 
 
 def _positive(bend: Array) -> Array:

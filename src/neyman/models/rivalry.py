@@ -1,5 +1,7 @@
 """Which of two likelihoods is the better, on pairs that neither was trained on."""
 
+from typing import Any
+
 import numpy as np
 
 from neyman.data.pairs import Pairs
@@ -39,7 +41,7 @@ def advantage(challenger: RatioModel, holder: GaussianAnsatz, pairs: Pairs, seed
         )
         return (scores[:, 0] - np.logaddexp.reduce(scores, axis=1)).clip(-10)
 
-    gains = sum(
+    gains: Any = sum(
         nats(challenger, summaries[0], *decoys) - nats(holder, summaries[1], *decoys)
         for decoys in ((near, np.where(inside, log_prior, -np.inf)), (far, np.zeros(1)))
     )

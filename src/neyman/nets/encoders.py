@@ -92,7 +92,7 @@ def build_encoders(
 
 
 def encoders_for(encoder: Any, schema: Schema, sample: Blocks) -> dict[str, Encoder | None]:
-    """The encoder of each part. A single one serves every part that is more than a table, or else the sole one."""
+    """The encoder of each part. A single one serves every part that is no table, or else the sole part."""
     forms = {key: part.form for key, part in schema.parts.items()}
     if not isinstance(encoder, Mapping):
         ragged = [key for key, form in forms.items() if form != "Table"]

@@ -1,11 +1,11 @@
 """A network from θ to the distribution of a table's row. It runs on JAX arrays and on NumPy arrays.
 
-In each component, column j has the residual uⱼ = (xⱼ - μⱼ) / σⱼ + Σᵢ Aⱼᵢ (xᵢ - μᵢ) / σᵢ, over earlier columns i.
-A skew and a power for each tail then turn uⱼ into a standard normal zⱼ. All of these depend on θ. A count or a
-censored value has the probability of its interval. Small axes come first, so that the long ones are contiguous.
+In each component, column j has the residual uⱼ = (xⱼ - μⱼ) / σⱼ + Σᵢ Aⱼᵢ (xᵢ - μᵢ) / σᵢ, summed over earlier
+columns i. A skew and a power for each tail then turn uⱼ into a standard normal zⱼ. All of these depend on θ.
+A count or a censored value has the probability of its interval. Small axes come first, so that the long ones
+are contiguous.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -110,9 +110,9 @@ class Forward(eqx.Module):
             mean = xp.where(turns > 0, xp.arctan2(shift, across + 0.1) * turns / (2 * np.pi), mean)
         logits = [outputs[7], *(4 * part for part in outputs[8:])]
         weight, *states = ((part - logsumexp(part)).reshape(len(part), *lead) for part in logits)
-        powers = (xp.exp(1.5 * xp.tanh(side / 3)) for side in (left, right))
+        left, right = (xp.exp(1.5 * xp.tanh(side / 3)) for side in (left, right))
         log_precision = 14 * xp.tanh(sharpness / 7) - xp.log(spread)
-        return Shape(mean, log_precision, 0.9 * xp.tanh(skew / 2), *powers, coupling, weight, states)
+        return Shape(mean, log_precision, 0.9 * xp.tanh(skew / 2), left, right, coupling, weight, states)
 
     def complexity(self, shape: Shape) -> Any:
         """A penalty that switches off each wave, and each dependence on θ, that is no more than noise."""
@@ -120,11 +120,10 @@ class Forward(eqx.Module):
         waves = self.network.layers[0].weight[len(self.direct) :]
         changes, sizes = jnp.sqrt(parts.var(axis=-1) + 1e-5), jnp.sqrt((waves**2).sum(axis=1) + 1e-5)
         shapes = jnp.concatenate([shape.skew, shape.left - 1, shape.right - 1, shape.coupling]).mean(axis=-1)
-        E = lambda k, v: float(os.environ.get(k, v))
         return (
             0.35 * jnp.log(changes + 0.05).sum()
-            + E("CO", 0.15) * jnp.log(jnp.sqrt(shapes**2 + 1e-5) + 0.05).sum()
-            + E("WV", 0.25) * jnp.log(sizes + 0.3).sum()
+            + 0.15 * jnp.log(jnp.sqrt(shapes**2 + 1e-5) + 0.05).sum()
+            + 0.5 * jnp.log(sizes + 0.3).sum()
         )
 
     def residuals(self, shape: Shape, observed: Observed) -> tuple[Any, Any]:
@@ -234,13 +233,11 @@ def draw(
     """One row for each of n θ. `record` rounds and censors (k, n) scaled values, as the columns are."""
     k, _, n = shape.mean.shape
     chosen, rows = _choice(shape.log_weight, rng), np.arange(n)
-    one = Shape(*(part[:, chosen, rows] for part in shape[:5]), *shape[5:])
+    one = Shape._make([*(part[:, chosen, rows] for part in shape[:5]), *shape[5:]])
     earlier = np.tril_indices(k, -1)[1]
     state = np.zeros((k, n))
-    for j, chances in zip(np.flatnonzero(network.states), shape.states, strict=True):
-        state[j] = _choice(
-            chances + np.where(np.arange(len(chances)) > 0, 0, -1e9 * (not network.numeric[j]))[:, None], rng
-        )
+    for j, chances in zip(np.flatnonzero(network.states).tolist(), shape.states, strict=True):
+        state[j] = _choice(chances, rng) if network.numeric[j] else 1 + _choice(chances[1:], rng)
 
     z = rng.normal(size=(k, n))
     power, log_z = np.where(z > 0, one.right, one.left), np.log(np.abs(z))

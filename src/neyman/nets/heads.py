@@ -149,7 +149,7 @@ class GaussianHead(Head):
 
 
 def _regression(design: Array, theta: Array) -> tuple[Array, Array]:
-    """Least squares, and each row's weight. Where a few wild rows hide a far sharper line, they are set aside."""
+    """Least squares, and each row's weight. A few wild rows that hide a far sharper line are set aside."""
 
     def fitted(weights: Array, values: Array) -> Array:
         weighted = design.T * weights

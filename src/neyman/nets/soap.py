@@ -1,6 +1,6 @@
 """Adam in the eigenbasis of each layer's gradients (SOAP: Vyas and others, arXiv:2409.11321).
 
-A sharp likelihood needs a network that is right to a part in a thousand. Plain Adam gets there slowly, since the
+A sharp likelihood needs a network that is right to a part in a thousand. Plain Adam is slow there, as the
 directions that matter last are combinations of many weights.
 """
 

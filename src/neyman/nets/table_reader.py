@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -29,9 +28,7 @@ class TableReader:
         if 1 < values.shape[1] <= len(values) / 20:
             # Differences between correlated columns, such as colours, are otherwise slow to learn.
             spread, directions = np.linalg.eigh(np.cov(values.T))
-            whiten = (
-                (directions / np.sqrt(spread + float(os.environ.get("FLOOR", 0.03)))) @ directions.T
-            ).astype(np.float32)
+            whiten = ((directions / np.sqrt(spread + 0.03)) @ directions.T).astype(np.float32)
         return cls(features, mean, whiten)
 
     def pack(self, block: Table, steps: int) -> Array:

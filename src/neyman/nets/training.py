@@ -197,7 +197,7 @@ def train(
             # the warm-up, which pulls towards the prior, sets no standard.
             best = best if done > plan.warm_steps else None
             error = standard_error(values[:, 0] - best[1], plan.repeats) if best else np.inf
-            if os.environ.get("LAST") or best is None or score < best[0] + max(error, min(3 * error, 0.005)):
+            if best is None or score < best[0] + max(error, min(3 * error, 0.005)):
                 kept = (done, state[1], values[:, 0])
             if best is None or score < best[0]:
                 best = (score, values[:, 0])

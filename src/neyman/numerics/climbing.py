@@ -40,7 +40,7 @@ def climb(
 ) -> Place:
     """From each (n, d) start to a maximum over the `free` coordinates.
 
-    With `top`, only the height is wanted, beside that greater one. The last step is then predicted, not taken.
+    With `top`, only the height is wanted, beside that greater one. The last step is then only predicted.
     """
     best, lower, upper = slopes(f, rows, start.copy(), free), lower[free], upper[free]
     stride, active, to_come = np.ones(len(rows)), np.arange(len(rows)), np.zeros(len(rows))

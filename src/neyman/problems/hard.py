@@ -44,7 +44,7 @@ _SIR_NODES = 241
 @cache
 def _infected() -> Array:
     """(10, nodes, nodes) spline coefficients of the log of the share infected, over log β and log γ."""
-    beta, gamma = np.exp(np.meshgrid(*np.linspace(*_SIR_ENDS.T, _SIR_NODES).T, indexing="ij"))
+    beta, gamma = np.exp(np.meshgrid(*(np.linspace(a, b, _SIR_NODES) for a, b in _SIR_ENDS), indexing="ij"))
 
     def rates(logs: Array) -> Array:
         return np.array([-beta * np.exp(logs[1]), beta * np.exp(logs[0]) - gamma])

@@ -100,6 +100,6 @@ def brute_force(
     for point in as_theta(theta)[0]:
         repeated = np.tile(point, (n, 1))
         x, pairs = simulator(repeated, rng), belt_of(belt).pairs
-        p = belt.pvalue(repeated, x, auxiliary=drawn(pairs and pairs.parameters, repeated, rng))
+        p = belt.pvalue(repeated, x, auxiliary=drawn(pairs.parameters if pairs else None, repeated, rng))
         results.append(accepted(p, np.asarray(level)[..., None]).mean(axis=-1))
     return np.array(results)

@@ -118,7 +118,7 @@ class PeakProfile(Statistic):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModeProfile(Statistic):
-    """The profile likelihood ratio of a `NeuralLikelihood`: the nuisances climb from the ridge of each mode."""
+    """The profile likelihood ratio of a `NeuralLikelihood`: the nuisances climb from each mode's ridge."""
 
     full: LikelihoodRatio
     space: Space

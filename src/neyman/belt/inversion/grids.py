@@ -187,7 +187,9 @@ def _measure(owner: Array, boxes: Array, values: Array, log: Array) -> Outline:
     for axis in _axes(d):
         share.swapaxes(0, axis)[[0, -1]] /= 2
         if log[axis - 1]:
-            stretch = np.exp(np.linspace(*boxes[:, :, axis - 1].T, count[axis - 1], axis=1))
+            stretch = np.exp(
+                np.linspace(boxes[:, 0, axis - 1], boxes[:, 1, axis - 1], count[axis - 1], axis=1)
+            )
             np.moveaxis(share, (0, axis), (-2, -1))[:] *= stretch
     index = np.argwhere(values <= 0)
     kept, first, piece = np.unique(labels[tuple(index.T)], return_index=True, return_inverse=True)
