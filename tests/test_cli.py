@@ -52,7 +52,8 @@ def neyman(folder, monkeypatch, capsys):
         return output.out + output.err
 
     if not Path("m").exists():
-        assert "Not learning from name, row" in run("fit sims.csv --parameters z --missing -9999 -o m")
+        printed = run("fit sims.csv --parameters z --missing -9999 -o m")
+        assert "Not learning from name:" in printed and "Not learning from row:" in printed
     return run
 
 

@@ -7,6 +7,7 @@ from helpers import across, allowance, distance, voltmeter_analysis
 
 import neyman as ny
 from neyman import fitting, problems
+from neyman.data.input_check import as_pairs
 from neyman.nets import batches
 from neyman.numerics.threads import in_background, stop_point
 from neyman.problems import brute_force
@@ -48,7 +49,7 @@ def test_no_pair_serves_two_stages(monkeypatch):
 
         return wrapped
 
-    for name in ("best_ansatz", "belt_from", "run_check"):
+    for name in ("best_model", "belt_from", "run_check"):
         monkeypatch.setattr(fitting, name, spy(name, getattr(fitting, name)))
     analysis = ny.fit(*problems.voltmeter().sample(1_000), space=problems.voltmeter().space)
     assert len(set.union(*stages.values())) == sum(map(len, stages.values())) == 1_000
@@ -59,11 +60,12 @@ def test_two_branches_are_found_among_many_parameters():
     def simulate(theta, rng):
         return rng.normal(np.column_stack([theta[:, 0] ** 2, theta[:, 1:]]), 0.5)
 
-    analysis = ny.fit(
-        simulator=simulate, space=ny.Space(**dict.fromkeys("abcd", (-3, 3))), n=4_000, interest="a"
+    theta = np.random.default_rng(0).uniform(-3, 3, (3_000, 4))
+    training, unseen = as_pairs(theta, simulate(theta, np.random.default_rng(1))).split(
+        [0.5], np.random.default_rng(2)
     )
-    assert analysis.model.components == 2
-    assert analysis.region([[4.0, 0, 0, 0]]).pieces[0] == 2
+    model = fitting.best_ansatz(training, unseen, seed=0)
+    assert model.components == 2 and model.estimate([[4.0, 0, 0, 0]]).ambiguous[0]
 
 
 def test_an_interrupted_fit_stops_its_background_training(monkeypatch):

@@ -63,7 +63,7 @@ RESULTS = {
     ),
     "significance": lambda: Significance(TEX, 0, np.array([1, 0.1, 1e-3]), np.isnan(ENDS), 1, *FLAGS[:2]),
     "information": lambda: Information(1.0, 0.1),
-    "history": lambda: History(np.arange(3), -np.arange(3), -np.arange(3), 1, 1.0),
+    "history": lambda: History(np.arange(3), -np.arange(3), -np.arange(3), 1),
     "response": lambda: ny.response({TEX: TRUE}, MEASURED, bins=[-9, -8, 0, 3]),
     "pulls": lambda: ny.pulls({TEX: TRUE}, MEASURED, np.ones(200)),
     "fit": lambda: ny.gaussian_fit({TEX: MEASURED}),

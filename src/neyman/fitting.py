@@ -143,10 +143,10 @@ def fit(
         wanted = space.of_interest(interest)
         ordinary, unseen = _taken(training, wanted), _taken(calibration, wanted)
         if simulator is not None:
-            for_null, for_model = (
-                on_bounds(space, n, rng, proposal) for n in (at_bounds, at_bounds * chooses)
-            )
+            for_null = on_bounds(space, at_bounds, rng, proposal)
+            for_model = on_bounds(space, at_bounds * chooses, rng, proposal)
             calibration = extended(calibration, simulator, for_null, (seed, 1), workers)
+            training = replace(training, dropped=calibration.dropped)
             training = extended(training, simulator, for_model, (seed, 6), workers)
 
     if chooses:  # a likelihood does not depend on where its θ lie, but the mean over them should not move
@@ -166,7 +166,7 @@ def fit(
         information = model.information_in(_as_taken_by(model, checking, belt))
     check = run_check(model, belt, checking)
     sizes = {"train": len(training), "calibrate": len(calibration), "check": len(checking)}
-    return Analysis(model, belt, check, information, space, sizes, calibration.dropped, seed, notes)
+    return Analysis(model, belt, check, information, space, sizes, training.dropped, seed, notes)
 
 
 def fit_events(

@@ -183,7 +183,7 @@ class Belt:
 
     def pvalue_of(self, theta: Array, summary: Array, conditions: Array) -> Array:
         """`pvalue`, for observations that are summarised already and an (n, p) array of θ."""
-        known = self.space.contains(theta, SLACK) & self._calibrated_at(conditions)
+        known = self.null.scanned.contains(theta, SLACK) & self._calibrated_at(conditions)
         theta = self.space.wrapped(theta[known]).clip(self.space.lower, self.space.upper)
         return in_place(self.null.pvalue(theta, summary[known], conditions[known]), known)
 
@@ -264,7 +264,7 @@ class Belt:
         if table.names is None and len(self.space) < len(full) == table.values.shape[1]:
             theta = replace(table, names=full)
         values = self.space.wrapped(as_theta(theta, self.space.names)[0])
-        inside = self.space.contains(values, SLACK)
+        inside = self.null.scanned.contains(values, SLACK)
         if np.isfinite(values).any() and not inside.any():
             raise ValueError(
                 f"theta lies outside {self.space}, where nothing is claimed. Calibrate on a wider space."

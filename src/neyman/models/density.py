@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -59,10 +58,9 @@ class Density:
 
     def score(self, theta: Array, summary: Array) -> Array:
         scaled = self.scale(theta)
-        shared = not self.known.size and 64 <= scaled.size // scaled.shape[-1] < np.prod(
-            np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1])
-        )
-        shape = _shape_at(self, scaled.tobytes(), scaled.shape) if shared else self._shape(scaled, summary)
+        scores = np.prod(np.broadcast_shapes(theta.shape[:-1], summary.shape[:-1]))
+        shared = not self.known.size and 64 <= scaled[..., 0].size < scores
+        shape = self._shared_shape(scaled) if shared else self._shape(scaled, summary)
         return self.network.log_density(shape, self._observed(summary))
 
     def modes(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -117,6 +115,13 @@ class Density:
     def _shape(self, scaled: Array, summary: Any) -> Shape:
         return self.network.shape(self.inputs(scaled, summary))
 
+    def _shared_shape(self, scaled: Array) -> Shape:
+        """A scan tests one set of θ against many runs of rows, so the last set's shape is kept."""
+        last = vars(self).get("_last")
+        if last is None or not np.array_equal(last[0], scaled):
+            last = vars(self)["_last"] = scaled, self._shape(scaled, None)
+        return last[1]
+
     def _observed(self, summary: Array) -> Observed:
         return self.columns(np.delete(summary, self.known, axis=-1) if self.known.size else summary)
 
@@ -137,12 +142,6 @@ class Density:
             return self.network.with_residuals(shape, Observed(*(part[:, rows] for part in observed)))
 
         return f
-
-
-@lru_cache(maxsize=2)
-def _shape_at(density: Density, scaled: bytes, shape: tuple[int, ...]) -> Shape:
-    """A scan tests one set of θ against many runs of rows."""
-    return density._shape(np.frombuffer(scaled).reshape(shape), None)
 
 
 @uses_jax
@@ -258,7 +257,13 @@ def _atlas(density: Density, pairs: Pairs, rng: np.random.Generator) -> Atlas:
     near = rng.normal(rng.choice(scaled, count // 2), (upper - lower) / 50).clip(lower, upper)
     scaled = rng.permutation(np.vstack([near, rng.uniform(lower, upper, near.shape)]))
     x = density.draw(density.scale.invert(scaled), known[rng.integers(len(known), size=len(scaled))], rng)
-    return Atlas.of(density.inputs(scaled, x), len(lower), density.features(Table(x)).astype(float))
+    inputs = density.inputs(scaled, x)
+    if density.network.components > 1:  # θ and x are about normal only within one component
+        component = density.network.terms(density.network.shape(inputs), density._observed(x))[0].argmax(
+            axis=0
+        )
+        inputs = np.column_stack([inputs, 10 * component])
+    return Atlas.of(inputs, len(lower), density.features(Table(x)).astype(float))
 
 
 def _misfit(density: Density, held: Pairs, rng: np.random.Generator) -> float:

@@ -114,13 +114,13 @@ def _by_scale(pixels: Array) -> list[Array]:
     )
     smooth = np.stack([fft.idctn(waves * one, axes=axes, norm="ortho") for one in unit], axis=1)
     smooth, places = smooth.reshape(*smooth.shape[:3], -1), index.reshape(len(grid), -1).T
-    weights = (
-        _softmax(np.square(smooth).sum(axis=2).reshape(n, -1) / 2).reshape(n, len(widths), -1).sum(axis=1)
-    )
+    evidence = np.square(smooth).sum(axis=2) / 2
+    weights = _softmax(evidence.reshape(n, -1)).reshape(evidence.shape).sum(axis=1)
     heights = smooth.reshape(n, -1, len(places)) @ weights[..., None]
     power = np.square(waves).reshape(n, -1, len(places))
     bands = -np.diff([np.ones(grid, np.float32), *filters], axis=0, append=0).reshape(len(widths) + 1, -1)
     found = [weights @ places, heights[..., 0], np.log(power @ bands.T + 1e-3).reshape(n, -1)]
+    found.append(_summit(evidence.reshape(n, len(widths), *grid)))
     if len(grid) == 1:  # the strongest tone, which no short filter can time well
         tones = np.abs(fft.rfft(pixels, 4 * grid[0])) ** 2
         tones = tones.sum(axis=1) / grid[0]
@@ -129,6 +129,20 @@ def _by_scale(pixels: Array) -> list[Array]:
             np.sqrt(tones.max(axis=1, keepdims=True)),
         ]
     return found
+
+
+def _summit(evidence: Array) -> Array:
+    """(n, axes) the place of the highest of (n, scales, *grid) values, to a fraction of a pixel."""
+    n, *shape = evidence.shape
+    top, places = np.array(np.unravel_index(evidence.reshape(n, -1).argmax(axis=1), shape)), []
+    for axis in range(1, len(shape)):
+        three = np.repeat(top[:, None], 3, axis=1)
+        three[axis] = top[axis].clip(1, shape[axis] - 2) + np.arange(-1, 2)[:, None]
+        before, here, after = np.log(evidence[np.arange(n), *three.clip(0)] + 1e-3)
+        places.append(
+            three[axis, 1] + ((after - before) / (4 * here - 2 * (before + after)).clip(1e-3)).clip(-1, 1)
+        )
+    return np.column_stack(places)
 
 
 def _softmax(logits: Array) -> Array:
