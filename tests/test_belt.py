@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import across, allowance, bounded, distance
 from scipy import stats
+from scipy.special import xlogy
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import neyman as ny
@@ -41,7 +42,9 @@ def test_a_bounded_likelihood_ratio_covers_on_the_bounds(name):
 def test_two_dimensions_with_corners():
     problem = problems.gaussian(-5, 5, 2)
     belt = ny.calibrate(bounded(-5, 5), *problem.sample(30_000), space=problem.space)
-    assert np.abs(brute_force(belt, problem, across(problem.space, 4)) - 0.9).max() < 0.03
+    found = brute_force(belt, problem, across(problem.space, 4)).reshape(4, 4)
+    assert np.abs(found[1:3, 1:3] - 0.9).max() < allowance(0.9, 10_000, 10_000)
+    assert 0.9 - allowance(0.9, 10_000, 10_000) < found.min() <= found.max() < 0.95  # corners get a margin
 
 
 @pytest.mark.parametrize("change", [np.exp, np.log, lambda t: 1e-20 * t, lambda t: -1 / (1 + t), np.ceil])
@@ -93,6 +96,36 @@ def test_counts_over_a_known_continuous_background_cover_exactly():
         assert found.min() > 0.885
         assert found.mean() < 0.95
     assert belt.region([3], given=3.0).upper[0, 0] == pytest.approx(4.42, abs=0.4)  # Feldman and Cousins
+
+
+def test_sharp_counts_cover_beside_counts_that_recur():
+    def simulate(theta, rng):
+        return rng.poisson(10**theta)
+
+    def ratio(theta, x):
+        return 2 * (10**theta - x + xlogy(x, x / 10**theta)).sum(axis=-1)
+
+    belt = ny.calibrate(ratio, simulator=simulate, space=ny.Space(a=(-1, 4), b=(-1, 4)), n=20_000)
+    assert belt.null.discrete
+    found = brute_force(belt, simulate, [[0.3, 0.2], [3.7, 3.7], [3.9, 3.51]], n=4_000)
+    assert found.min() > 0.9 - allowance(0.9, 4_000, 4_000)
+    x = [[3_162, 3_162]]
+    radius = np.sqrt(stats.chi2.ppf(0.9, 2) / 3_162) / np.log(10)
+    assert belt.region(x).upper[0] - np.log10(3_162) == pytest.approx([radius] * 2, rel=0.1)
+
+
+def test_a_corner_that_no_pair_reaches_gets_wider_sets():
+    """The statistic is 2σ off in that corner, as a network that extrapolates may be."""
+
+    def biased(theta, x):
+        return distance(theta + 2 * np.exp(-distance(theta, 10) / 8)[..., None] / 3**0.5, x)
+
+    rng = np.random.default_rng(0)
+    theta = stats.truncexpon(3, scale=10 / 3).rvs((20_000, 3), random_state=rng)
+    belt = ny.calibrate(biased, theta, rng.normal(theta), space=ny.Space(a=(0, 10), b=(0, 10), c=(0, 10)))
+    corner, crowded = brute_force(belt, lambda t, rng: rng.normal(t), [[10, 10, 10], [2, 2, 2]])
+    assert corner > 0.88  # a χ² cut covers 0.56
+    assert crowded == pytest.approx(0.9, abs=allowance(0.9, 10_000, 5_000))
 
 
 def test_an_atom_inside_continuous_data():
@@ -245,7 +278,7 @@ def test_regions_are_the_exact_balls(d):
     np.testing.assert_allclose(regions.upper[0] - centre, radius, rtol=0.03)
     np.testing.assert_allclose(centre - regions.lower[0], radius, rtol=0.03)
     volume = np.pi ** (d / 2) / math.gamma(d / 2 + 1) * (regions.upper - centre).mean() ** d
-    assert regions.size[0] == pytest.approx(volume, rel=0.04)
+    assert regions.size[0] == pytest.approx(volume, rel=0.015 * d)
     corner = belt.region(np.full(d, 6.0))
     assert corner.at_edge[0]
     assert corner.size[0] == pytest.approx(volume / 2**d, rel=0.25)

@@ -74,3 +74,27 @@ def test_the_extent_reaches_the_tip_of_a_thin_horn(angle):
     pieces = pieces_of(horned, 2)
     np.testing.assert_allclose(pieces.upper.max(axis=0), np.maximum(8 * along, 3), atol=0.15)
     np.testing.assert_allclose(pieces.lower.min(axis=0), np.minimum(8 * along, -3), atol=0.15)
+
+
+def test_every_funnel_in_five_dimensions_is_found_and_measured():
+    """Four mirror images, each of which widens towards one end."""
+
+    def excess(rows, points):
+        a, b, *rest = np.moveaxis(points, -1, 0)
+        spread = 0.3 * np.exp((np.abs(a) - 1.5) / 2)
+        squares = (
+            (np.abs(a) - 1.5) ** 2 + (np.abs(b) - 1.5) ** 2 + sum(c**2 for c in rest) / (4 * spread) ** 2
+        )
+        return np.broadcast_to(squares - 1, (len(rows), points.shape[1]))
+
+    space = ny.Space(**dict.fromkeys("abcde", (-3, 3)))
+    pieces, points = (
+        invert(excess, 1, space, space.grid(9)),
+        space.sample(1_000_000, np.random.default_rng(0)),
+    )
+    inside = points[excess([0], points[None])[0] <= 0]
+    assert len(pieces.owner) == 4
+    assert pieces.size.sum() == pytest.approx(len(inside) / len(points) * 6**5, rel=0.06)
+    assert ((inside[:, None] >= pieces.lower) & (inside[:, None] <= pieces.upper)).all(axis=2).any(
+        axis=1
+    ).mean() > 0.999

@@ -150,13 +150,28 @@ def test_learned_limits_for_counts():
 
 def test_learned_limits_for_a_gaussian():
     analysis = voltmeter_analysis()
-    assert analysis.upper_limit([0.0]).value[0] == pytest.approx(1.645, abs=0.08)
+    assert analysis.upper_limit([0.0], null=-5).value[0] == pytest.approx(1.645, abs=0.08)
     assert analysis.lower_limit([0.0]).value[0] == pytest.approx(-1.645, abs=0.08)
     sigmas = np.arange(-2, 3)
     expected = -5 + sigmas + stats.norm.isf(0.05 * stats.norm.cdf(sigmas))
     # The low end of the band rests on the fewest pairs.
-    assert (np.abs(analysis.upper_limit([0.0]).expected - expected) < [0.4, 0.3, 0.15, 0.15, 0.15]).all()
+    assert (
+        np.abs(analysis.upper_limit([0.0], null=-5).expected - expected) < [0.4, 0.3, 0.15, 0.15, 0.15]
+    ).all()
     assert analysis.upper_limit([-7.5], cls=False).empty[0]
+
+
+def test_no_signal_is_zero_where_the_space_holds_it():
+    problem = problems.gaussian(-3, 8)
+    belt = ny.calibrate(bounded(-3, 8), *problem.sample(40_000), space=problem.space)
+    x = np.array([-6, -4, -2, -1, 0, 1])
+    exact, limits = x + stats.norm.isf(0.05 * stats.norm.cdf(x)), belt.upper_limit(x)
+    assert limits.value[2:] == pytest.approx(exact[2:], rel=0.1)
+    assert limits.expected[:4] == pytest.approx(exact[2:], rel=0.1)
+    assert limits.is_bound.tolist() == [True, True, False, False, False, False]
+    assert (limits.value[:2] > exact[:2]).all()
+    with pytest.raises(ValueError, match="null=9 lies outside"):
+        belt.upper_limit(x, null=9)
 
 
 @pytest.mark.parametrize("belt", [counting_toys, lambda: voltmeter_analysis().belt])

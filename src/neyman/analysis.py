@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from neyman.belt.belt import Belt
-from neyman.belt.calibrate import toys
+from neyman.belt.calibrate import marginal_belt, toys
 from neyman.checks.coverage import Coverage, coverage
-from neyman.checks.held_out import Check, run_check
+from neyman.checks.held_out import Check, converted, run_check
 from neyman.checks.verdict import verdict_in_words
 from neyman.data.glossary import explained
 from neyman.data.pairs import Dropped
@@ -116,6 +116,18 @@ class Analysis:
         return replace(
             self, check=check, sizes=self.sizes | {"check": len(pairs)}, dropped=self.dropped + pairs.dropped
         )
+
+    def marginal(self, interest: Any) -> Analysis:
+        """The analysis of some parameters, with all the others as nuisances.
+
+        It calibrates and checks again from the same pairs, and trains nothing.
+
+        Args:
+            interest: the name of a parameter, or a list of names.
+        """
+        belt, convert = marginal_belt(self.belt, interest, self.seed)
+        check = converted(self.check, belt, convert(self.check.summary))
+        return replace(self, belt=belt, check=check, sizes=self.sizes | {"check": len(check.pvalue)})
 
     def toys(self, simulator: Simulator, n: int = 10_000, *, seed: int = 0, executor: Any = None) -> Belt:
         """The same statistic as a `Belt` by direct Monte Carlo, to confirm the interval that is published.

@@ -52,7 +52,7 @@ from neyman.statistics import (
 )
 
 LEAST_PAIRS = 400
-MOST_PROFILED = 10  # parameters; with more, the model learns those of interest alone
+MOST_PROFILED = 10  # parameters; with more, only a model of x given θ learns the nuisances too
 _WORTHWHILE = 0.004  # nats; for less, the simpler model is kept, since it is faster
 _PILOT = 1_000  # observations of many events, which measure a bias to a few hundredths of σ
 _FEW_PAIRS = 12_000  # under which several trainings on a wide x are averaged
@@ -141,7 +141,7 @@ def fit(
             checking = checking[space.contains(checking.theta, SLACK)]
         check_filled(calibration, space)
         wanted = space.of_interest(interest)
-        ordinary, unseen = _taken(training, wanted), _taken(calibration, wanted)
+        ordinary, unseen = training, _taken(calibration, wanted)
         if simulator is not None:
             for_null = on_bounds(space, at_bounds, rng, proposal)
             for_model = on_bounds(space, at_bounds * chooses, rng, proposal)
@@ -149,11 +149,14 @@ def fit(
             training = replace(training, dropped=calibration.dropped)
             training = extended(training, simulator, for_model, (seed, 6), workers)
 
-    if chooses:  # a likelihood does not depend on where its θ lie, but the mean over them should not move
-        model = best_model(_taken(training, wanted), unseen, encoder=encoder, periodic=periodic, seed=seed)
-        model.training = replace(model.fitted, prior=Prior.of(ordinary.theta, ordinary.weights))
+    if chooses:
+        model = best_model(training, calibration, wanted, encoder=encoder, periodic=periodic, seed=seed)
+        # A likelihood does not depend on where its θ lie, but the mean over them should not move.
+        learned = space.index(model.fitted.space.names)
+        model.training = replace(model.fitted, prior=Prior.of(ordinary.theta[:, learned], ordinary.weights))
+        unseen = calibration.of_parameters(learned)
     elif model is not None and model.training is None:  # one that came trained only notes names and ranges
-        model = copy.copy(model).fit_pairs(ordinary if trains else unseen)
+        model = copy.copy(model).fit_pairs(_taken(ordinary, wanted) if trains else unseen)
     if model is not None and trains:
         model.require_informative(unseen)
     calibrated = partial(belt_from, pairs=calibration, space=space, interest=interest, seed=seed)
@@ -202,8 +205,13 @@ def _shares(pairs: Pairs) -> list[float]:
     return [1 - calibration - min(0.15 if simple else 0.13, 100_000 / len(pairs)), calibration]
 
 
-def best_model(pairs: Pairs, unseen: Pairs, **settings: Any) -> RatioModel:
+def best_model(pairs: Pairs, unseen: Pairs, wanted: list[int], **settings: Any) -> RatioModel:
     """A Gaussian Ansatz, unless a model of x given θ does measurably better on the `unseen` pairs."""
+    if len(pairs.names) > max(MOST_PROFILED, len(wanted)) and (
+        model := _adequate_likelihood(pairs, **settings)
+    ):
+        return model
+    pairs, unseen = _taken(pairs, wanted), _taken(unseen, wanted)
     if settings["encoder"] is not None or _width(pairs) > _MOST_FORWARD:
         return best_ansatz(pairs, unseen, **settings)
     seed, trial = settings["seed"], max(_TRIAL, len(pairs) // 32)
@@ -232,6 +240,14 @@ def best_model(pairs: Pairs, unseen: Pairs, **settings: Any) -> RatioModel:
     if mixture and mixture.history.held_out.min() < likelihood.history.held_out.min() - _WORTHWHILE:
         likelihood = mixture
     return _better(ansatz, likelihood, unseen)
+
+
+def _adequate_likelihood(pairs: Pairs, encoder: Any, **settings: Any) -> NeuralLikelihood | None:
+    """Only a model of x given θ can profile very many nuisances. It serves if its residuals are normal."""
+    if encoder is not None or _width(pairs) > _MOST_FORWARD + len(pairs.names):
+        return None
+    model = NeuralLikelihood(components=1, **settings).fit_pairs(pairs)
+    return model if model.density.misfit < ADEQUATE else None
 
 
 def best_ansatz(pairs: Pairs, unseen: Pairs, **settings: Any) -> GaussianAnsatz:

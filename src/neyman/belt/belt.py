@@ -147,25 +147,45 @@ class Belt:
         return Regions(self.space, level, merged, unusual, unusable, accepts)
 
     def upper_limit(
-        self, x: Any, level: float = 0.95, *, cls: bool = True, given: Any = None, auxiliary: Any = None
+        self,
+        x: Any,
+        level: float = 0.95,
+        *,
+        cls: bool = True,
+        null: float | None = None,
+        given: Any = None,
+        auxiliary: Any = None,
     ) -> Limits:
         """(n,) one-sided upper limits on the one parameter of interest, with the band expected for no signal.
 
         Args:
-            cls: whether to exclude by CLs = p(θ) / p(the lower bound of the space), so that a downward
-                fluctuation cannot exclude what the experiment has no sensitivity to. It only adds coverage.
+            cls: whether to exclude by CLs = p(θ) / p(no signal), so that a downward fluctuation cannot
+                exclude what the experiment has no sensitivity to. It only adds coverage.
+            null: the value of θ that stands for no signal. By default it is 0, or else the lower bound.
         """
-        return limits(self._one_sided(1), self._invert, self.summarised(x, given, auxiliary), level, cls)
+        return limits(
+            self._one_sided(1), self._invert, self.summarised(x, given, auxiliary), level, cls, null
+        )
 
     def lower_limit(
-        self, x: Any, level: float = 0.95, *, cls: bool = False, given: Any = None, auxiliary: Any = None
+        self,
+        x: Any,
+        level: float = 0.95,
+        *,
+        cls: bool = False,
+        null: float | None = None,
+        given: Any = None,
+        auxiliary: Any = None,
     ) -> Limits:
         """(n,) one-sided lower limits on the one parameter of interest: `upper_limit` mirrored.
 
         Args:
-            cls: whether to exclude by p(θ) / p(the upper bound of the space).
+            cls: whether to exclude by p(θ) / p(no signal).
+            null: the value of θ that stands for no signal. By default it is 0, or else the upper bound.
         """
-        return limits(self._one_sided(-1), self._invert, self.summarised(x, given, auxiliary), level, cls)
+        return limits(
+            self._one_sided(-1), self._invert, self.summarised(x, given, auxiliary), level, cls, null
+        )
 
     def significance(
         self, x: Any, null: float | None = None, *, given: Any = None, auxiliary: Any = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -30,6 +30,7 @@ from neyman.numerics.progress import progress
 from neyman.simulation import Simulator, open_executor, simulate, simulate_at
 from neyman.statistics import Statistic, as_statistic, profiled
 from neyman.statistics.function import Function
+from neyman.statistics.profiling import reprofiled
 
 LEAST_PAIRS = 100
 BOUNDS_SHARE = 0.1  # of simulated calibration pairs, put on the bounds, where a fit has least support
@@ -175,6 +176,23 @@ def belt_from(
     return Belt(null, pairs.schema, pairs.conditions, Support.of(pairs.x), pairs.dropped)
 
 
+def marginal_belt(belt: Belt, interest: Any, seed: int) -> tuple[Belt, Callable[[Array], Array]]:
+    """The belt of other parameters of interest from the same pairs, and from old summaries to new ones."""
+    pairs: Any = belt.pairs
+    names = pairs.parameters.select(_of_interest(pairs.parameters, interest)).names
+    statistic, convert = reprofiled(belt.statistic, belt.space, names, pairs.summary[:32])
+    theta = pairs.theta[:, pairs.space.index(pairs.original)][:, interest_first(pairs.parameters, names)]
+    pairs = replace(pairs, of_interest=names, theta=theta, summary=convert(pairs.summary))
+    return replace(belt, null=learned(statistic, pairs, seed, None)), convert
+
+
+def _of_interest(space: Space, interest: Any) -> list[int]:
+    wanted = space.of_interest(interest)
+    if not wanted or len(set(wanted)) < len(wanted):
+        raise ValueError(f"interest must name one or more different parameters of {space}; got {interest!r}.")
+    return wanted
+
+
 def calibration_of(
     statistic: Any, pairs: Pairs, space: Space, interest: Any
 ) -> tuple[Statistic, Calibration]:
@@ -182,13 +200,13 @@ def calibration_of(
     statistic, sample = as_statistic(statistic), pairs.x.sample(64).load()
     if isinstance(statistic, Function):
         statistic = statistic.with_room_for(pairs.x)
-    wanted = space.of_interest(interest)
-    if not wanted or len(set(wanted)) < len(wanted):
-        raise ValueError(f"interest must name one or more different parameters of {space}; got {interest!r}.")
+    wanted = _of_interest(space, interest)
     taken = parameters_taken(statistic.parameters, space, wanted)
     statistic = statistic.within(space.select(taken), sample)
     if taken != wanted:
-        statistic = profiled(statistic, space.select(taken), [taken.index(i) for i in wanted], sample)
+        statistic = profiled(
+            statistic, space.select(taken), [taken.index(i) for i in wanted], statistic.summarise(sample)
+        )
     check_filled(pairs, space)
 
     summary, known = summarised(statistic, pairs, "Calibrating")

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from neyman.data.results import Result, flag_text
+from neyman.data.space import Space
 from neyman.null.one_sided import BAND
 from neyman.null.protocol import LEAST_BEYOND, CalibratedNull
 from neyman.numerics import Array
@@ -21,7 +22,8 @@ class Limits(Result):
     """(n,) limits in `value`, in the units of θ, and those `expected` with no signal, at -2σ to +2σ.
 
     `beyond_space`: every value up to the bound is allowed, so the limit lies further out, and `value` is
-    infinite. `empty`: every value is excluded, and `value` is NaN.
+    infinite. `empty`: every value is excluded, and `value` is NaN. `is_bound`: the observation is rarer than
+    the simulations can resolve, so `value` is the weaker limit of one that is less rare.
     """
 
     name: str
@@ -32,6 +34,7 @@ class Limits(Result):
     expected: Array
     beyond_space: Array
     empty: Array
+    is_bound: Array
     unusual: Array
     unusable: Array
 
@@ -48,7 +51,9 @@ class Limits(Result):
         )
 
     def columns(self) -> dict[str, Any]:
-        flags = {name: getattr(self, name) for name in ("beyond_space", "empty", "unusual", "unusable")}
+        flags = {
+            name: getattr(self, name) for name in ("beyond_space", "empty", "is_bound", "unusual", "unusable")
+        }
         return {f"{self.name}_{self.side}_limit": self.value, "flags": flag_text(**flags)}
 
 
@@ -90,40 +95,58 @@ class Significance(Result):
         return {"significance": self.value, "pvalue": self.pvalue, "flags": flags}
 
 
-def limits(null: CalibratedNull, invert: Any, chunks: Iterable[Any], level: float, cls: bool) -> Limits:
+def limits(
+    tests: CalibratedNull, invert: Any, chunks: Iterable[Any], level: float, cls: bool, null: float | None
+) -> Limits:
     """``invert(excess, n)`` gives the pieces of n regions."""
-    level, space, direction = null.check(level), null.space, null.statistic.direction
-    near, far = (float(end[0]) for end in (space.lower, space.upper)[::direction])
+    level, space, direction = tests.check(level), tests.space, tests.statistic.direction
+    null, far = _no_signal(space, null, direction), (space.upper if direction > 0 else space.lower)[0]
 
     def solve(summary: Array, conditions: Array) -> Array:
+        """(n, 2): each limit, and whether it is only a bound."""
         first, same = distinct_rows(np.hstack([summary, conditions]))
         summary, conditions = summary[first], conditions[first]
-        excess = (
-            null.cls_excess(summary, conditions, level, near)
+        excess, is_bound = (
+            tests.cls_excess(summary, conditions, level, null)
             if cls
-            else null.excess(summary, conditions, level)
+            else (tests.excess(summary, conditions, level), np.zeros(len(summary)))
         )
         pieces, value = invert(excess, len(summary)), np.full(len(summary), np.nan)
         np.fmax.at(value, pieces.owner, direction * (pieces.upper if direction > 0 else pieces.lower)[:, 0])
-        return direction * np.where(value >= direction * far, np.inf, value)[same]
+        return np.column_stack([direction * np.where(value >= direction * far, np.inf, value), is_bound])[
+            same
+        ]
 
-    value, unusual, unusable = _for_all(solve, null, chunks)
-    expected = np.full(len(BAND), np.nan)
-    if not null.pairs.conditions.size:
-        typical = null.typical_at(near)
-        found = solve(typical.reshape(-1, typical.shape[2]), np.empty((typical[..., 0].size, 0)))
-        expected = np.sort(found.reshape(len(BAND), -1), axis=1)[::direction, typical.shape[1] // 2]
-    side, empty = "upper" if direction > 0 else "lower", np.isnan(value) & ~unusable
-    return Limits(
-        space.names[0], side, level, cls, value, expected, np.isinf(value), empty, unusual, unusable
+    found, unusual, unusable = _for_all(solve, tests, chunks)
+    value, expected = found[:, 0], np.full(len(BAND), np.nan)
+    if not tests.pairs.conditions.size:
+        typical = tests.typical_at(null)
+        each = (
+            direction
+            * solve(typical.reshape(-1, typical.shape[2]), np.empty((typical[..., 0].size, 0)))[:, 0]
+        )
+        middle = np.sort(each.reshape(len(BAND), -1), axis=1)[:, typical.shape[1] // 2]
+        ordered = np.where(np.isnan(middle), np.nan, np.fmax.accumulate(middle))  # of two, the weaker is safe
+        expected = direction * ordered[::direction]
+        value = np.where(found[:, 1] > 0, direction * np.fmax(direction * value, ordered[0]), value)
+    side, flags = (
+        "upper" if direction > 0 else "lower",
+        (np.isinf(value), np.isnan(value) & ~unusable, found[:, 1] > 0),
     )
+    return Limits(space.names[0], side, level, cls, value, expected, *flags, unusual, unusable)
+
+
+def _no_signal(space: Space, null: float | None, direction: int) -> float:
+    """By default it is 0, or else the bound from which signals start."""
+    near, far = (float(end[0]) for end in (space.lower, space.upper)[::direction])
+    null = (0.0 if direction * near <= 0 < direction * far else near) if null is None else null
+    if not space.lower[0] <= null <= space.upper[0]:
+        raise ValueError(f"null={null} lies outside {space}, where nothing is claimed.")
+    return null
 
 
 def significance(tests: CalibratedNull, chunks: Iterable[Any], null: float | None) -> Significance:
-    lower, upper = tests.space.lower[0], tests.space.upper[0]
-    null = (0.0 if lower <= 0 < upper else float(lower)) if null is None else null
-    if not lower <= null <= upper:
-        raise ValueError(f"null={null} lies outside {tests.space}, where nothing is claimed.")
+    null = _no_signal(tests.space, null, 1)
 
     def pvalue(summary: Array, conditions: Array) -> Array:
         return tests.pvalue(np.full((len(summary), 1), null), summary, conditions)

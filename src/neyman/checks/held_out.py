@@ -52,6 +52,16 @@ def redone(check: Check, belt: Belt) -> Check:
     return replace(check, theta=check.theta[:n], weights=check.weights[:n], pvalue=pvalue)
 
 
+def converted(check: Check, belt: Belt, summary: Array) -> Check:
+    """The check for a belt of other parameters of interest, which sees the same pairs as `summary`."""
+    theta, names = check.theta[: len(summary)], belt.space.names
+    estimate = (
+        check.estimate.of(names) if check.estimate and set(names) <= set(check.estimate.names) else None
+    )
+    weights, pvalue = check.weights[: len(summary)], _pvalues(belt, theta, summary)
+    return replace(check, theta=theta, weights=weights, summary=summary, pvalue=pvalue, estimate=estimate)
+
+
 def _pvalues(belt: Belt, theta: Table, summary: Array) -> Array:
     conditions = theta.values[:, theta.values.shape[1] - len(belt.conditions) :]
     return belt.pvalue_of(as_theta(theta, belt.space.names)[0], summary, conditions)

@@ -20,6 +20,7 @@ from neyman.numerics import Array
 from neyman.numerics.arrays import flattened
 
 ADEQUATE = 0.02  # nats that the residuals of one component may leave unexplained
+_MOST_CURVED = 10  # parameters; the observed curvature takes d² scores, so more get Fisher's
 
 
 @explained
@@ -76,27 +77,29 @@ class NeuralLikelihood(RatioModel):
         return theta[0], heights[0]
 
     def moments(self, summary: Array) -> tuple[Array, Array]:
-        space = self.fitted.space
-        theta, _ = self.best_fit(summary, space.lower, space.upper)
-        expected = self.density.covariance(theta, summary)
-        step = np.minimum(
-            0.5 / np.sqrt(np.diagonal(np.linalg.inv(expected), axis1=1, axis2=2)), space.width / 8
-        )
-        observed = self._curvature(
-            summary,
-            np.where(space.are(Periodic), theta, theta.clip(space.lower + step, space.upper - step)),
-            step,
-        )
-        # On a bound or a flat ridge the curvature says little, and the expected one serves.
-        ratio = np.diagonal(observed / expected.clip(1e-300), axis1=1, axis2=2)
-        return theta, np.where((np.abs(np.log(ratio)) < 1.5).all(axis=1)[:, None, None], observed, expected)
+        return self._estimates(summary)[:2]
 
     def is_ambiguous(self, summary: Array) -> Array:
+        return self._estimates(summary)[2]
+
+    def _estimates(self, summary: Array) -> tuple[Array, Array, Array]:
+        """All from one search for the modes."""
         theta, heights = self.density.modes(summary, self.fitted.space.lower, self.fitted.space.upper)
         ambiguous = heights[1] > heights[0] - 2
         candidates = np.where(np.isfinite(heights)[..., None], theta, theta[0])
         ambiguous[ambiguous] = self._has_rival(candidates[:, ambiguous], summary[ambiguous])
-        return ambiguous
+        return theta[0], self._covariance(theta[0], summary), ambiguous
+
+    def _covariance(self, theta: Array, summary: Array) -> Array:
+        space, expected = self.fitted.space, self.density.covariance(theta, summary)
+        if len(space) > _MOST_CURVED:
+            return expected
+        step = np.minimum(0.5 / np.sqrt(_diagonal(np.linalg.inv(expected))), space.width / 8)
+        inside = np.where(space.are(Periodic), theta, theta.clip(space.lower + step, space.upper - step))
+        # On a bound or a flat ridge the curvature says little, and the expected one serves.
+        observed = self._curvature(summary, inside, step)
+        agree: Any = np.abs(np.log(_diagonal(observed) / _diagonal(expected))) < 1.5
+        return np.where(agree.all(axis=1)[:, None, None], observed, expected)
 
     def sample(self, theta: Any, rng: Any = None, *, given: Any = None) -> Any:
         """One draw of x for each θ, in the form and units of the training x. So it serves as a simulator.
@@ -118,3 +121,7 @@ class NeuralLikelihood(RatioModel):
             if key not in (GIVEN, AUXILIARY)
         }
         return x[SOLE] if list(x) == [SOLE] else x
+
+
+def _diagonal(matrices: Array) -> Array:
+    return np.diagonal(matrices, axis1=1, axis2=2)

@@ -128,6 +128,9 @@ class Model:
         """(n,) whether a second, separate θ fits about as well as the best."""
         return np.zeros(len(summary), dtype=bool)
 
+    def _estimates(self, summary: Array) -> tuple[Array, Array, Array]:
+        return *self.moments(summary), self.is_ambiguous(summary)
+
     @property
     def ready(self) -> bool:
         """Whether it can give estimates."""
@@ -158,8 +161,9 @@ class Model:
             unusual = (
                 self.training.support.unusual(blocks) if self.training else np.zeros(len(summary), dtype=bool)
             )
-            flags = [in_place(flag, usable, False) for flag in (self.is_ambiguous(summary), unusual)]
-            parts.append([*(in_place(m, usable) for m in self.moments(summary)), *flags, ~usable])
+            *moments, ambiguous = self._estimates(summary)
+            flags = [in_place(flag, usable, False) for flag in (ambiguous, unusual)]
+            parts.append([*(in_place(m, usable) for m in moments), *flags, ~usable])
         value, *rest = (np.concatenate(field) for field in zip(*parts, strict=True))
         names = self.training.space.names if self.training else default_names("theta", value.shape[1])
         return Estimate(names, self.training.space.rounded(value) if self.training else value, *rest)
@@ -256,7 +260,8 @@ class RatioModel(Model):
         x = pairs.x.map(self.fitted.schema.conform)
         summary = np.concatenate([self.summarise(blocks) for blocks in x.chunks()])
         needed = self._mean_over_prior(summary[at_most(50, len(summary))])[1].mean()
-        rows = at_most(int(max(_INFORMATION_SCORES / needed, 1_000)), len(pairs))
+        affordable = _INFORMATION_SCORES / needed / max(summary.shape[1] / 6, 1)
+        rows = at_most(int(max(affordable, 250)), len(pairs))
         own = self.score(pairs.theta[rows], summary[rows])
         mean, draws = self._mean_over_prior(summary[rows])
         # With its own θ among the others, a pair cannot claim more than the draws can show.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from neyman.null.calibration import Calibration, Outcomes
 from neyman.numerics import Array
@@ -22,8 +23,8 @@ from neyman.statistics import Statistic
 _MOST_ATOMS = 1_500
 _FEW_ATOMS = 8
 _NOTICEABLE = 0.008  # an outcome less likely than this moves coverage too little to matter
+_NEGLIGIBLE = 1e-9
 _CELLS = 768
-_MARGIN = 1.0  # standard errors added to each p-value: one outcome lost can cost far more than it weighs
 _TIE = 1e-4  # well above the rounding of a single-precision network
 
 
@@ -37,36 +38,42 @@ class Atoms:
     basis: Basis
     coefficients: Array  # (basis, classes)
     imprecision: Array  # (basis,): the log of one over the effective number of pairs at θ
+    margin: float = (
+        1.0  # standard errors added to each p-value: one outcome lost can cost more than it weighs
+    )
 
     def at(
         self, statistic: Statistic, theta: Array, points: Array, conditions: Array
     ) -> Callable[[Array, Array], Array]:
         """For θ of interest (n, p) and full points (n, candidates, d): from (t, p of the rest) to p."""
+        known = np.repeat(conditions[:, None], points.shape[1], axis=1)
+        full = np.concatenate([points, known], axis=2)
+        distinct, place = distinct_rows(full.reshape(len(full), -1))
+        design = self.basis.design(full[distinct].reshape(-1, full.shape[2]))
+        design = design.reshape(len(distinct), points.shape[1], -1)
+        chances = softmax(design @ self.coefficients, axis=2)
+        rest = 0 if self.complete else chances[place, :, -1]
+        highest = chances[..., : len(self.summary)].max(axis=(0, 1))
+        possible = np.flatnonzero(highest >= min(_NEGLIGIBLE, highest.max()))
+
         first, node = distinct_rows(np.hstack([theta, conditions]))
-        summary = self.summary[None]
+        summary = self.summary[None, possible]
         if self.outcomes:
-            distinct, which = distinct_rows(conditions[first])
-            blocks: Any = self.outcomes.under(conditions[first[distinct]])
-            summary = statistic.summarise(blocks).reshape(len(distinct), *self.summary.shape)[which]
+            unlike, which = distinct_rows(conditions[first])
+            blocks: Any = self.outcomes[possible].under(conditions[first[unlike]])
+            summary = statistic.summarise(blocks).reshape(len(unlike), *summary.shape[1:])[which]
         values = statistic.evaluate(theta[first, None], summary)
         order = np.argsort(-values, axis=1)
         values = np.take_along_axis(values, order, axis=1)
-        known = np.repeat(conditions[first, None], points.shape[1], axis=1)
-        full = np.concatenate([points[first], known], axis=2)
-        design = self.basis.design(full.reshape(-1, full.shape[2])).reshape(*full.shape[:2], -1)
-        logs = design @ self.coefficients
-        chances = np.exp(logs - logs.max(axis=2, keepdims=True))
-        chances /= chances.sum(axis=2, keepdims=True).clip(1e-300)
-        rest = 0 if self.complete else chances[node, :, -1]
-        tails = np.cumsum(np.take_along_axis(chances, order[:, None], axis=2), axis=2)
-        variance = (np.exp(design @ self.imprecision))[node]
+        tails = np.cumsum(np.take_along_axis(chances, possible[order[node[distinct], None]], axis=2), axis=2)
+        variance = np.exp(design @ self.imprecision)[place]
         size = np.median(np.abs(values[np.isfinite(values)])) if np.isfinite(values).any() else 1.0
 
         def pvalue(t: Array, beyond: Array) -> Array:
             least = t.clip(-1e300, 1e300) - _TIE * np.abs(t).clip(0.01 * size, 1e300)
             count = count_leading(lambda i: values[node, i] >= least, len(t), values.shape[1])
-            p = (np.where(count[:, None] > 0, tails[node, :, count - 1], 0) + rest * beyond).clip(0, 1)
-            return (p + _MARGIN * np.sqrt(p * (1 - p) * (1 - rest) * variance)).clip(0, 1)
+            p = (np.where(count[:, None] > 0, tails[place, :, count - 1], 0) + rest * beyond).clip(0, 1)
+            return (p + self.margin * np.sqrt(p * (1 - p) * (1 - rest) * variance)).clip(0, 1)
 
         return pvalue
 

@@ -71,6 +71,11 @@ class Calibration:
         return len(self.of_interest)
 
     @property
+    def nuisances(self) -> Space | None:
+        others = range(self.interest, len(self.space))
+        return self.space.select(others) if others else None
+
+    @property
     def original(self) -> tuple[str, ...]:
         return self.parameters.names
 

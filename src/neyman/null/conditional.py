@@ -14,16 +14,12 @@ from scipy.special import ndtr, ndtri
 
 from neyman.numerics import Array
 from neyman.numerics.quantile_table import QuantileTable
-from neyman.numerics.samples import at_most
 from neyman.numerics.smoothing import Basis, Fit, Smoother
 
 # Normal scores at which the shape is watched: those that the usual levels depend on.
 UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
 _SHAPES = 4
-_HARMLESS_ERROR = 0.05  # an error in the normal score, about 0.01 in coverage; any beyond it widens the sets
-_LARGEST_ERROR = np.exp(-0.7)
-_MARGIN = 1.5
 
 
 class Ranks(QuantileTable):
@@ -47,16 +43,22 @@ class Ranks(QuantileTable):
         beyond = beyond.clip(-1e9 * width, 1e9 * width) / width
         return score + 2 * np.sign(beyond) * np.log1p(np.abs(beyond))
 
+    def straight(self, values: Array) -> Array:
+        """The same for values that are about normal: past each end it keeps the slope of its last 2σ."""
+        score, beyond = self.look_up(values)
+        inner = np.interp(self.scores[[0, -1]] + [2, -2], self.scores, self.quantiles)
+        low, high = 2 / np.abs(self.quantiles[[0, -1]] - inner).clip(0.2)
+        return (score + beyond * np.where(beyond > 0, high, low)).clip(-30, 30)
+
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
     basis: Basis
-    coefficients: Array  # (basis, 3 + shapes): location, log spread, the amount of each shape, and log error
+    coefficients: Array  # (basis, 2 + shapes): location, log spread, and the amount of each shape
     knots: Array
     shapes: Array  # (shapes, knots): how far each moves each knot
     scores: Ranks
-    freedom: float
-    both_tails: bool
+    freedom: float  # the effective number of coefficients
 
     @classmethod
     def fit(cls, smoother: Smoother, y: Array, precision: Array, watched: Array) -> Conditional:
@@ -83,38 +85,15 @@ class Conditional:
             if np.abs(amounts - previous).max() < 0.15:
                 break
         scores = Ranks.of(_reshaped(residual, amounts, knots, shapes), precision)
-
-        # The error of the normal score at the last knot but one, which is about the 95% level.
-        some = at_most(2_000, len(y))
-        design = smoother.design[some].astype(float)
-        effects = [np.exp(-log_spread[some]), knots[-2], *shapes[:, -2]]
-        variance = sum(
-            e**2 * ((design @ f.covariance) * design).sum(axis=1) for e, f in zip(effects, fits, strict=True)
-        )
-        error = np.sqrt(variance) / (2 * (after - before)[-2]).clip(1e-6)
-        freedom = sum(fit.freedom for fit in fits)
-        error *= 1 + max(freedom - 60, 0) / 400  # a fit that needs this much detail is missing some too
-        log_error = smoother.fit_some(some, np.log(error.clip(0.01, 0.5)))
-        coefficients = np.column_stack([coefficients, log_error * (error.max() > _HARMLESS_ERROR)])
-        coefficients[0, -1] -= 9 * (error.max() <= _HARMLESS_ERROR)
         basis, coefficients = smoother.basis.pruned(coefficients)
-        return cls(basis, coefficients, knots, shapes, scores, freedom, bool(watched[0] < 0))
+        return cls(basis, coefficients, knots, shapes, scores, sum(fit.freedom for fit in fits))
 
     def at(self, points: Array) -> Callable[[Array], Array]:
         fields = self.basis.predict(points, self.coefficients)
-        spread, amounts = np.exp(fields[:, 1]), _monotone(fields[:, 2:-1], self.knots, self.shapes)
-        margin = safety_margin(np.exp(fields[:, -1].clip(max=0)))
-
-        def score(y: Array) -> Array:
-            z = self.scores(_reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes))
-            return z - margin * (z.clip(-1, 1) if self.both_tails else 1)
-
-        return score
-
-
-def safety_margin(error: Array) -> Array:
-    """What to take off a normal score that has this standard error."""
-    return _MARGIN * (error.clip(max=_LARGEST_ERROR) - _HARMLESS_ERROR).clip(0)
+        spread, amounts = np.exp(fields[:, 1]), _monotone(fields[:, 2:], self.knots, self.shapes)
+        return lambda y: self.scores.straight(
+            _reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes)
+        )
 
 
 def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: Array) -> list[Fit]:

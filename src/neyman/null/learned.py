@@ -8,26 +8,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import map_coordinates
+from scipy.ndimage import map_coordinates, morphological_gradient
 from scipy.special import ndtr, ndtri
 
 from neyman.data.space import Space
 from neyman.null.atoms import Atoms
 from neyman.null.calibration import Calibration
 from neyman.null.edges import Edges
-from neyman.null.learning import basis_for, learn_parts, least_favourable, nuisance_values
+from neyman.null.evidence import Evidence
+from neyman.null.learning import basis_for, learn_parts
 from neyman.null.neighbours import Repaired
+from neyman.null.nuisances import Allowed
 from neyman.null.one_sided import OneSided, band_rows
 from neyman.null.protocol import GRID_COUNTS, LEAST_BEYOND, CalibratedNull, score_excess
 from neyman.null.regressors import Quantiles, Regressors
 from neyman.numerics import Array
 from neyman.numerics.optimise import Batched, lattice
-from neyman.numerics.samples import effective_size, local_precision, variance_inflation
+from neyman.numerics.samples import at_most, effective_size, local_precision, variance_inflation
 from neyman.numerics.smoothing import Axis
 from neyman.numerics.threads import over_rows, serial_blas
 from neyman.statistics import Statistic
 
-REVISION = 1  # raise it with any change to what is fitted or how it is used: older files then calibrate again
+REVISION = 2  # raise it with any change to what is fitted or how it is used: older files then calibrate again
 TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 
 
@@ -42,7 +44,8 @@ class LearnedNull(CalibratedNull):
     axes: tuple[Axis, ...]  # of the parameters of interest
     continuous: Any  # None if every outcome is an atom, or there are regressors
     atoms: Atoms | None
-    nuisances: Array  # (candidates, q): the p-value is the largest over these
+    evidence: Evidence | None  # for `continuous`
+    allowed: Allowed | None  # None if there are no nuisances
     span: Array  # the statistic's least, typical and greatest value
     size: float
 
@@ -72,12 +75,27 @@ class LearnedNull(CalibratedNull):
             if regressors
             else learn_parts(statistic, pairs, t, precision, basis, None if signed else edges, seed)
         )
-        nuisances = nuisance_values(pairs.space, p, 32 if atoms else 512)
-        if not atoms and len(nuisances) > 1:
-            nuisances = least_favourable(nuisances, regressors or continuous, points, p, t)
+        evidence = (
+            Evidence.of(points, precision, pairs.space, continuous.conditional.freedom)
+            if continuous
+            else None
+        )
         span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
-        fitted = edges, basis.axes[:p], continuous, atoms, nuisances, span, float(precision.sum())
-        return cls(statistic, pairs, seed, regressors, *fitted)
+        fitted = edges, basis.axes[:p], continuous, atoms, evidence, None, span, float(precision.sum())
+        null = cls(statistic, pairs, seed, regressors, *fitted)
+        return null._with_nuisances(pairs.nuisances, t) if pairs.nuisances else null
+
+    def _with_nuisances(self, nuisances: Space, t: Array) -> LearnedNull:
+        """The places to test are those that give the largest p-values to pairs in the upper tail."""
+        pairs, tail = self.pairs, np.argsort(t)[len(t) // 2 :]
+        rows = tail[at_most(100 if self.atoms else 400, len(tail))]
+
+        def scores(allowed: Allowed) -> Array:
+            theta, boxes = pairs.theta[rows, : pairs.interest], allowed.boxes(pairs.summary[rows])
+            return replace(self, allowed=allowed)._scores_at(theta, boxes, pairs.conditions[rows])(t[rows])
+
+        allowed = Allowed.of(pairs.theta[:, pairs.interest :], pairs.summary, nuisances)
+        return replace(self, allowed=allowed.thinned(scores))
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -85,7 +103,7 @@ class LearnedNull(CalibratedNull):
 
     @cached_property
     def _tables(self) -> dict[float, Array]:
-        """Critical values on the lattice, by level."""
+        """Critical values on a lattice, by level. They only speed up the search for regions."""
         return {}
 
     @property
@@ -132,27 +150,31 @@ class LearnedNull(CalibratedNull):
             for count in counts[: 1 if self.atoms else None]
         ]
 
-    def _score_at(self, theta: Array, conditions: Array) -> Callable[[Array], Array]:
-        """From the statistic at each θ to its normal score, at the least favourable nuisances."""
-        n, count = len(theta), len(self.nuisances)
-        points = np.concatenate(
-            [np.repeat(theta[:, None], count, 1), np.tile(self.nuisances, (n, 1, 1))], axis=2
-        )
-        smooth = None
+    def _scores_at(self, theta: Array, boxes: Array, conditions: Array) -> Callable[[Array], Array]:
+        """From the statistic at each θ to (n, candidates) normal scores, across the row's box."""
+        nuisances = self.allowed.candidates(boxes) if self.allowed else boxes[:, :1]
+        n, count, _ = nuisances.shape
+        points, smooth = np.concatenate([np.repeat(theta[:, None], count, 1), nuisances], axis=2), None
         if continuous := self.regressors or self.continuous:
             known = np.repeat(conditions, count, axis=0)
             smooth = continuous.at(np.hstack([points.reshape(n * count, points.shape[2]), known]))
+        likeliest = np.hstack([theta, boxes[:, 1], conditions])
+        margin = self.evidence.margin(likeliest, theta.shape[1])[:, None] if self.evidence else 0
         exact = self.atoms.at(self.statistic, theta, points, conditions) if self.atoms and n else None
 
-        def score(t: Array) -> Array:
-            z = smooth(np.repeat(t, count)).reshape(n, count) if smooth else np.zeros((n, count))
-            return (-ndtri(exact(t, ndtr(-z))).clip(-40, 40) if exact else z).min(axis=1)
+        def scores(t: Array) -> Array:
+            z = smooth(np.repeat(t, count)).reshape(n, count) - margin if smooth else np.zeros((n, count))
+            return -ndtri(exact(t, ndtr(-z))).clip(-40, 40) if exact else z
 
-        return score
+        return scores
+
+    def _boxes(self, summary: Array) -> Array:
+        return self.allowed.boxes(summary) if self.allowed else np.empty((len(summary), 3, 0))
 
     @property
     def _cost(self) -> int:
-        return len(self.nuisances) * (4 + (len(self.atoms.summary) // 16 if self.atoms else 0))
+        count = len(self.allowed.places) if self.allowed else 1
+        return count * (4 + (len(self.atoms.summary) // 16 if self.atoms else 0))
 
     @property
     def _nodes(self) -> int:
@@ -168,39 +190,34 @@ class LearnedNull(CalibratedNull):
         u = u if self.atoms else (1 - np.cos(np.pi * u)) / 2
         return np.stack([axis.at(part) for axis, part in zip(self.axes, u, strict=True)], axis=-1)
 
-    def _snap(self, theta: Array) -> Array:
-        """Discrete data are tested at the nearest node, so that ties with the atoms are exact."""
-        return self._node(self._index(theta).round()) if self.atoms else theta
-
-    def _scores(self, theta: Array, t: Array, conditions: Array) -> Array:
+    def _scores(self, theta: Array, t: Array, boxes: Array, conditions: Array) -> Array:
         order = np.argsort(theta[:, 0]) if self.atoms else np.arange(len(t))  # neighbours share their work
 
         def scores(rows: Array) -> Array:
             rows = order[rows]
-            return self._score_at(theta[rows], conditions[rows])(t[rows])
+            return self._scores_at(theta[rows], boxes[rows], conditions[rows])(t[rows]).min(axis=1)
 
         result = np.empty(len(t))
         result[order] = over_rows(scores, len(t), self._cost)
         return result
 
     def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array:
-        theta = self._snap(theta)
         t = self.statistic.paired(theta, summary)
-        p = ndtr(-self._scores(theta, np.nan_to_num(t), conditions)).clip(1 / (self.size + 1))
-        return np.where(np.isnan(t), np.nan, p)
+        z = self._scores(theta, np.nan_to_num(t), self._boxes(summary), conditions)
+        return np.where(np.isnan(t), np.nan, ndtr(-z).clip(1 / (self.size + 1)))
 
     def critical(self, theta: Array, conditions: Array, level: float) -> Array:
-        theta, target = self._snap(theta), ndtri(level)
+        boxes, target = self.allowed.whole(len(theta)) if self.allowed else self._boxes(theta), ndtri(level)
         least, typical, greatest = self.span
         unit = (typical - least) or 1.0
 
         def bisect(rows: Array) -> Array:
-            score = self._score_at(theta[rows], conditions[rows])
+            scores = self._scores_at(theta[rows], boxes[rows], conditions[rows])
             ends = np.tile([[-3.0], [np.arcsinh((greatest - least) / unit) + 5]], len(rows))
             misses = np.tile([[-1.0], [1.0]], len(rows))
             for _ in range(45 if self.atoms else 22 if isinstance(self.continuous, Repaired) else 14):
                 middle = ends.mean(axis=0)
-                miss = score(least + unit * np.sinh(middle)) - target
+                miss = scores(least + unit * np.sinh(middle)).min(axis=1) - target
                 moved = (miss >= 0).astype(int), np.arange(len(rows))
                 ends[moved], misses[moved] = middle, miss
             found = ends[0] + (0 if self.atoms else (ends[1] - ends[0]) * misses[0] / (misses[0] - misses[1]))
@@ -209,8 +226,8 @@ class LearnedNull(CalibratedNull):
         return over_rows(bisect, len(theta), self._cost)
 
     def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
-        if len(self.axes) > 2 or conditions.shape[1]:
-            scores = self.scores(summary, conditions)
+        scores = self.scores(summary, conditions)
+        if len(self.axes) > 2 or conditions.shape[1] or self.allowed:
             return lambda rows, points: score_excess(scores(rows, points), level)
         if level not in self._tables:
             if len(self._tables) > 16:
@@ -222,36 +239,56 @@ class LearnedNull(CalibratedNull):
         floor = min(self.span[0], table.min()) - 1e-9 * (self.span[1] - self.span[0])
         inverse = 1 / (table - floor).clip(1e-300)
         usual = np.median(inverse)
+        # With recurring outcomes the critical value jumps and ties, so near it the table cannot decide.
+        doubt = morphological_gradient(np.log(inverse), size=3) + 2e-3 if self.atoms else None
 
         def excess(rows: Array, points: Array) -> Array:
-            points = self._snap(points)
             index = self._index(points)
-            scale = map_coordinates(inverse, index.round() if self.atoms else index, order=1, mode="nearest")
+            scale = map_coordinates(inverse, index, order=1, mode="nearest")
             value = self.statistic.evaluate(points, summary[rows, None]) - floor
             # Far outside, ripples of the critical value would pass for dips that need a closer look.
-            return np.minimum(value * scale, 3 + value * np.maximum(usual / 2, scale / 4)) - 1
+            result = np.minimum(value * scale, 3 + value * np.maximum(usual / 2, scale / 4)) - 1
+            if doubt is not None:
+                row, at = np.nonzero(
+                    np.abs(np.log((value * scale).clip(1e-300))) < doubt[*index.round().astype(int)]
+                )
+                exact = scores(rows[row], points[row % len(points), at, None])
+                result[row, at] = score_excess(exact[:, 0], level)
+            return result
 
         return excess
 
     def scores(self, summary: Array, conditions: Array) -> Batched:
         """The normal score of each row's p-value, at any θ."""
+        boxes = self._boxes(summary)
 
         def scores(rows: Array, points: Array) -> Array:
-            points = self._snap(points)
             t = self.statistic.evaluate(points, summary[rows, None])
             theta = np.broadcast_to(points, (*t.shape, points.shape[2])).reshape(-1, points.shape[2])
-            z = self._scores(theta, t.ravel(), np.repeat(conditions[rows], t.shape[1], axis=0))
-            return z.reshape(t.shape)
+            each = np.repeat(rows, t.shape[1])
+            return self._scores(theta, t.ravel(), boxes[each], conditions[each]).reshape(t.shape)
 
         return scores
 
-    def cls_excess(self, summary: Array, conditions: Array, level: float, no_signal: float) -> Batched:
+    def cls_excess(
+        self, summary: Array, conditions: Array, level: float, no_signal: float
+    ) -> tuple[Batched, Array]:
         """The denominator is the p-value of `no_signal` itself. That is exact where every θ ranks the
         observations alike, as in a counting experiment, and is safe everywhere."""
-        baseline = self.pvalue(np.full((len(summary), 1), no_signal), summary, conditions)
-        threshold = -ndtri(((1 - level) * baseline).clip(1 / self.size))
-        scores = self.scores(summary, conditions)
-        return lambda rows, points: scores(rows, points) - threshold[rows, None]
+        bare = replace(self, evidence=None, atoms=self.atoms and replace(self.atoms, margin=0.0))
+        scores, cautious = (null.scores(summary, conditions) for null in (bare, self))
+        baseline = scores(np.arange(len(summary)), np.full((1, 1, 1), no_signal))[:, 0]
+        # An observation that is too rare must move its score as far as the rarest that is not.
+        beyond = (baseline + ndtri(min(1 / self.size / (1 - level), 0.5))).clip(0)
+        threshold = beyond - ndtri((1 - level) * ndtr(beyond - baseline))
+
+        def excess(rows: Array, points: Array) -> Array:
+            """A margin would distort a ratio of small p-values, so it guards only the plain test."""
+            return np.minimum(
+                scores(rows, points) - threshold[rows, None], cautious(rows, points) - ndtri(level)
+            )
+
+        return excess, beyond > 0
 
     def one_sided(self, direction: int) -> CalibratedNull:
         statistic = OneSided(self.statistic, self.edges, direction)

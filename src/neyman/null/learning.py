@@ -1,10 +1,7 @@
 """From calibration pairs to a null distribution: which of its parts these pairs need."""
 
-from typing import Any
-
 import numpy as np
 
-from neyman.data.space import Space
 from neyman.null.atoms import Atoms, learn_atoms
 from neyman.null.calibration import Calibration
 from neyman.null.continuous import OneTail, TwoTails, learn_continuous
@@ -12,7 +9,6 @@ from neyman.null.edges import Edges
 from neyman.null.neighbours import Repaired, repaired
 from neyman.null.reweighting import Reweighted
 from neyman.numerics import Array
-from neyman.numerics.optimise import spread
 from neyman.numerics.smoothing import Basis, Smoother
 from neyman.statistics import Statistic
 
@@ -61,31 +57,3 @@ def _sides(statistic: Statistic, edges: Edges, theta: Array, summary: Array) -> 
     theta, step = edges.inset(theta), 0.001 * min(edges.resolution.min(), edges.space.width[0])
     here = statistic.paired(theta, summary)
     return here, statistic.paired(theta + step, summary) > here
-
-
-def nuisance_values(space: Space, interest: int, count: int) -> Array:
-    """Points that fill the nuisances' box, its faces and its corners."""
-    q = len(space) - interest
-    if q == 0:
-        return np.empty((1, 0))
-    unit = spread(min(count, 65) if q == 1 else count // 2, q)
-    if q > 1:
-        unit = np.unique(np.vstack([(1.4 * unit - 0.2).clip(0, 1), unit.round()]), axis=0)
-    return np.unique(space.select(range(interest, len(space))).at(unit), axis=0)
-
-
-def least_favourable(nuisances: Array, continuous: Any, points: Array, p: int, t: Array) -> Array:
-    """A few of the nuisance values that, between them, give the largest p-value everywhere."""
-    (count, q), order = nuisances.shape, np.argsort(t)
-    ranks = [len(t) * np.linspace(0.4, 0.998, 240), -np.geomspace(1, len(t) / 10, 60)]
-    rows = order[np.concatenate(ranks).astype(int)]
-    probes = np.repeat(points[rows, None], count, axis=1)
-    probes[:, :, p : p + q] = nuisances
-    score = continuous.at(probes.reshape(-1, points.shape[1]))
-    scores = score(np.repeat(t[rows], count)).reshape(-1, count)
-    chosen: list[int] = []
-    reached = np.full(len(rows), np.inf)
-    while len(chosen) < 24 and (reached - scores.min(axis=1)).max() > 0.01:
-        chosen.append(int(np.minimum(reached[:, None], scores).sum(axis=0).argmin()))
-        reached = np.minimum(reached, scores[:, chosen[-1]])
-    return nuisances[chosen]

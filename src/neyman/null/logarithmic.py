@@ -55,6 +55,12 @@ class _OfLogarithms(Statistic):
     def evaluate(self, theta: Array, summary: Array) -> Array:
         return self.base.evaluate(self.scale.invert(theta), summary)
 
+    def minimum(self, summary: Array, space: Space) -> tuple[Array, Array]:
+        if not self.costly:
+            return super().minimum(summary, space)
+        best, least = self.base.minimum(summary, self.scale.space.select(range(len(space))))
+        return self.scale(best), least
+
 
 @dataclass(frozen=True, eq=False)
 class Logarithmic(CalibratedNull):
@@ -101,8 +107,11 @@ class Logarithmic(CalibratedNull):
     def scores(self, summary: Array, conditions: Array) -> Batched:
         return self._of_theta(self.inner.scores(summary, conditions))
 
-    def cls_excess(self, summary: Array, conditions: Array, level: float, no_signal: float) -> Batched:
-        return self._of_theta(self.inner.cls_excess(summary, conditions, level, self._one(no_signal)))
+    def cls_excess(
+        self, summary: Array, conditions: Array, level: float, no_signal: float
+    ) -> tuple[Batched, Array]:
+        excess, is_bound = self.inner.cls_excess(summary, conditions, level, self._one(no_signal))
+        return self._of_theta(excess), is_bound
 
     def one_sided(self, direction: int) -> CalibratedNull:
         inner = self.inner.one_sided(direction)

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from neyman.null.conditional import safety_margin
+from neyman.null.conditional import Conditional
 from neyman.null.continuous import OneTail, TwoTails
+from neyman.null.evidence import safety_margin
 from neyman.numerics import Array
 from neyman.numerics.quantile_table import QuantileTable, row_at
 from neyman.numerics.samples import at_most
@@ -39,6 +40,10 @@ class Repaired:
     quantiles: Array  # (nodes, rungs) of the statistic
     sizes: Array  # effective neighbours of each node
     trust: Array  # the share of the score that they give
+
+    @property
+    def conditional(self) -> Conditional:
+        return self.smooth.conditional
 
     def at(self, points: Array) -> Callable[[Array], Array]:
         smooth, levels = self.smooth.at(points), self.levels(points[:, 0])

@@ -9,7 +9,6 @@ from neyman.data import Blocks
 from neyman.null.edges import Edges
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows
-from neyman.numerics.optimise import search
 from neyman.statistics import Statistic
 
 BAND = (-2, -1, 0, 1, 2)  # σ
@@ -31,9 +30,8 @@ class OneSided(Statistic):
         return self.extend(self.base.summarise(blocks))
 
     def extend(self, summary: Array) -> Array:
-        space = self.edges.space
         first, same = distinct_rows(summary)
-        best, least = search(self.base.against(summary[first]), len(first), space.lower, space.upper)
+        best, least = self.base.minimum(summary[first], self.edges.space)
         return np.column_stack([summary, best[same], least[same]])
 
     def evaluate(self, theta: Array, summary: Array) -> Array:

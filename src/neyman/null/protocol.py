@@ -90,8 +90,10 @@ class CalibratedNull(Null):
     pairs: Calibration
 
     @abstractmethod
-    def cls_excess(self, summary: Array, conditions: Array, level: float, no_signal: float) -> Batched:
-        """`excess`, for p-values that are divided by those of θ = `no_signal`."""
+    def cls_excess(
+        self, summary: Array, conditions: Array, level: float, no_signal: float
+    ) -> tuple[Batched, Array]:
+        """`excess`, for p-values over those of θ = `no_signal`; and the rows that are too rare to resolve."""
 
     @abstractmethod
     def typical_at(self, value: float) -> Array:

@@ -15,7 +15,7 @@ from neyman.data.schema import Schema
 from neyman.data.space import Space
 from neyman.null.calibration import Calibration
 from neyman.null.edges import Edges
-from neyman.null.learning import nuisance_values
+from neyman.null.nuisances import across_a_box
 from neyman.null.one_sided import OneSided, band_rows
 from neyman.null.protocol import CalibratedNull, score_excess
 from neyman.numerics import Array
@@ -88,8 +88,9 @@ class ToyNull(CalibratedNull):
 
     @cached_property
     def nuisances(self) -> Array:
-        space, interest = self.pairs.space, self.pairs.interest
-        return nuisance_values(space, interest, 9 if len(space) == interest + 1 else 32)
+        if not (space := self.pairs.nuisances):
+            return np.empty((1, 0))
+        return np.unique(space.at(across_a_box(len(space), 9 if len(space) == 1 else 32)), axis=0)
 
     @property
     def _stages(self) -> list[int]:
@@ -180,7 +181,9 @@ class ToyNull(CalibratedNull):
     def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
         return self._excess(summary, level, lambda theta, t: np.ones(len(t)))
 
-    def cls_excess(self, summary: Array, conditions: Array, level: float, no_signal: float) -> Batched:
+    def cls_excess(
+        self, summary: Array, conditions: Array, level: float, no_signal: float
+    ) -> tuple[Batched, Array]:
         toys = self.toys_at(no_signal)
 
         def baseline(theta: Array, t: Array) -> Array:
@@ -191,7 +194,9 @@ class ToyNull(CalibratedNull):
                 beyond[rows] = _count_beyond(values, t[rows])
             return (beyond + 1) / (len(toys) + 1)
 
-        return self._excess(summary, level, baseline)
+        theta = np.full((len(summary), 1), no_signal)
+        rarity = baseline(theta, self.statistic.paired(theta, summary))
+        return self._excess(summary, level, baseline), (1 - level) * rarity * (self.size + 1) < 1
 
     def one_sided(self, direction: int) -> CalibratedNull:
         return replace(self, statistic=OneSided(self.statistic, self.edges, direction))

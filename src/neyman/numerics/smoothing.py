@@ -160,12 +160,6 @@ class Smoother:
     def values(self, coefficients: Array) -> Array:
         return (self.design @ coefficients.astype(np.float32)).astype(float)
 
-    def fit_some(self, rows: Array, response: Array) -> Array:
-        """Coefficients that follow a function known without noise at some of the points."""
-        design = self.design[rows].astype(float)
-        ridge = np.diag(np.where(self.scales > 0, 1.0, 0))
-        return np.linalg.solve(design.T @ design + ridge, design.T @ response)
-
     @serial_blas()
     def fit(self, response: Array, precision: Array, gram: Array | None = None, floor: float = 0.0) -> Fit:
         """`precision` is one over each response's variance. No prior variance falls below `floor`."""

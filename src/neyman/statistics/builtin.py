@@ -29,8 +29,16 @@ class LikelihoodRatio(Statistic):
         return replace(self, space=space)
 
     def summarise(self, blocks: Blocks) -> Array:
-        summary, space = self.model.summarise(blocks), self.space or self.model.fitted.space
-        return np.column_stack([summary, self.model.best_fit(summary, space.lower, space.upper)[1]])
+        return self.from_model(self.model.summarise(blocks))
+
+    def from_model(self, own: Array) -> Array:
+        """The summary that follows from the model's own."""
+        space = self.space or self.model.fitted.space
+        return np.column_stack([own, self.model.best_fit(own, space.lower, space.upper)[1]])
+
+    def of_model(self, summary: Array) -> Array:
+        """The reverse of `from_model`."""
+        return summary[:, :-1]
 
     def evaluate(self, theta: Array, summary: Array) -> Array:
         return 2 * np.maximum(summary[..., -1] - self.model.score(theta, summary[..., :-1]), 0)
@@ -46,8 +54,16 @@ class Waldo(Statistic):
     def summarise(self, blocks: Blocks) -> Array:
         """The centre, and a matrix that whitens the distance from it."""
         centre, covariance = self.model.moments(self.model.summarise(blocks))
-        if self.kept is not None:
-            centre, covariance = centre[:, self.kept], covariance[:, self.kept][:, :, self.kept]
+        return self._whitened(centre, covariance, self.kept)
+
+    def narrowed(self, summary: Array, d: int, kept: list[int]) -> Array:
+        """From the summary for d parameters, that for some of them."""
+        root = np.linalg.inv(summary[:, d:].reshape(-1, d, d))
+        return self._whitened(summary[:, :d], root @ root.swapaxes(1, 2), kept)
+
+    def _whitened(self, centre: Array, covariance: Array, kept: list[int] | None) -> Array:
+        if kept is not None:
+            centre, covariance = centre[:, kept], covariance[:, kept][:, :, kept]
         n, d = centre.shape
         if not self.variance:
             return np.hstack([centre, np.tile(np.eye(d).ravel(), (n, 1))])

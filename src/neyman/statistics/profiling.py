@@ -1,5 +1,6 @@
 """From a statistic of every parameter to one of the parameters of interest alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -71,8 +72,15 @@ class PeakProfile(Statistic):
     piles_up = True
 
     def summarise(self, blocks: Blocks) -> Array:
+        return self.from_model(self.full.model.summarise(blocks))
+
+    def of_model(self, summary: Array) -> Array:
         model: Any = self.full.model
-        own, others = model.summarise(blocks), _others(self.space, self.interest)
+        return summary[:, : model.network.width]
+
+    def from_model(self, own: Array) -> Array:
+        model: Any = self.full.model
+        others = _others(self.space, self.interest)
         centre, covariance = model.peaks(own)
         order = self.interest + others
         centre, covariance, p = centre[..., order], covariance[..., order, :][..., order], len(self.interest)
@@ -127,9 +135,15 @@ class ModeProfile(Statistic):
     costly = True
 
     def summarise(self, blocks: Blocks) -> Array:
+        return self.from_model(self.full.model.summarise(blocks))
+
+    def of_model(self, summary: Array) -> Array:
+        return self._parts(summary)[0]
+
+    def from_model(self, own: Array) -> Array:
         """x; each mode, with the slopes of its nuisances, or NaN; and the highest score."""
         model: Any = self.full.model
-        own, others = model.summarise(blocks), _others(self.space, self.interest)
+        others = _others(self.space, self.interest)
         centres, heights = model.density.modes(own, self.space.lower, self.space.upper)
         ridges = np.full((*heights.shape, len(self.space) + len(self.interest) * len(others)), np.nan)
         mode, row = np.nonzero(heights > heights[0] - _HOPELESS)
@@ -140,11 +154,18 @@ class ModeProfile(Statistic):
         )
         return np.column_stack([own, *ridges, heights[0]])
 
+    def _parts(self, summary: Array) -> list[Array]:
+        d, p = len(self.space), len(self.interest)
+        return np.split(summary, [-MODES * (d + p * (d - p)) - 1, -1], axis=1)
+
+    def minimum(self, summary: Array, space: Space) -> tuple[Array, Array]:
+        return self._parts(summary)[1][:, self.interest], np.zeros(len(summary))
+
     def evaluate(self, theta: Array, summary: Array) -> Array:
         model: Any = self.full.model
         lead, theta, summary = flattened(theta, summary)
         others, d, p = _others(self.space, self.interest), len(self.space), len(self.interest)
-        own, ridges, top = np.split(summary, [-MODES * (d + p * (d - p)) - 1, -1], axis=1)
+        own, ridges, top = self._parts(summary)
         best = np.full(len(theta), -np.inf)
         for ridge in np.split(ridges, MODES, axis=1):
             if not len(rows := np.flatnonzero(~np.isnan(ridge[:, 0]))):
@@ -160,8 +181,8 @@ class ModeProfile(Statistic):
         return f"{self.full!r}, profiled"
 
 
-def profiled(full: Statistic, space: Space, interest: list[int], sample: Blocks) -> Statistic:
-    """`interest` holds positions in `space`, the parameters that `full` takes."""
+def profiled(full: Statistic, space: Space, interest: list[int], sample: Array) -> Statistic:
+    """`interest` holds positions in `space`, which `full` takes. `sample` holds a few of its summaries."""
     if isinstance(full, Waldo):
         return replace(full, kept=interest)
     if isinstance(full, LikelihoodRatio) and len(interest) < len(space):
@@ -169,12 +190,34 @@ def profiled(full: Statistic, space: Space, interest: list[int], sample: Blocks)
             return PeakProfile(full, space, interest)
         if isinstance(full.model, NeuralLikelihood):
             return ModeProfile(full, space, interest)
-    summary = full.summarise(sample)[:32, None]
+    summary = sample[:32, None]
     points = space.sample(32, np.random.default_rng(0))
     moved = points[::-1].copy()
     moved[:, interest] = points[:, interest]
     flat = np.array_equal(full.evaluate(points[None], summary), full.evaluate(moved[None], summary))
     return Profiled(full, space, interest, flat)
+
+
+def reprofiled(
+    statistic: Any, tested: Space, names: tuple[str, ...], sample: Array
+) -> tuple[Statistic, Callable[[Array], Array]]:
+    """From a statistic of `tested` to one of `names`, and from its summaries to the new one's."""
+    full = getattr(statistic, "full", statistic)
+    space = tested if full is statistic else statistic.space
+    if missing := [name for name in names if name not in space.names]:
+        raise ValueError(f"{statistic!r} keeps nothing of {missing[0]!r}. Fit again, with that in interest=.")
+    interest = space.index(names)
+    if isinstance(full, Waldo):
+        kept = [(full.kept or range(len(space)))[i] for i in interest]
+        return replace(full, kept=kept), partial(full.narrowed, d=len(space), kept=interest)
+    if hasattr(statistic, "of_model"):
+        sample = full.from_model(statistic.of_model(sample))
+    new: Any = full if names == space.names else profiled(full, space, interest, sample)
+    source = full if isinstance(statistic, Profiled) else statistic
+    target = full if isinstance(new, Profiled) else new
+    return new, np.asarray if source is target else lambda summary: target.from_model(
+        source.of_model(summary)
+    )
 
 
 def _others(space: Space, interest: list[int]) -> list[int]:

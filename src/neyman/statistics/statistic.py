@@ -14,7 +14,7 @@ from neyman.data.schema import Schema
 from neyman.data.space import Space
 from neyman.models.model import TrainingSet
 from neyman.numerics import Array
-from neyman.numerics.optimise import Batched
+from neyman.numerics.optimise import Batched, search
 from neyman.numerics.threads import over_rows
 
 
@@ -60,6 +60,10 @@ class Statistic:
     def against(self, summary: Array) -> Batched:
         """A function from (n,) rows of `summary` and (n, m, d) values of θ to (n, m) values."""
         return lambda rows, points: self.evaluate(points, summary[rows, None])
+
+    def minimum(self, summary: Array, space: Space) -> tuple[Array, Array]:
+        """The (n, d) θ in `space` at which it is least for each row, and the (n,) values there."""
+        return search(self.against(summary), len(summary), space.lower, space.upper)
 
     def paired(self, theta: Array, summary: Array) -> Array:
         """(n,) values, row by row, for an (n, d) array of θ."""

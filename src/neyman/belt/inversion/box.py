@@ -34,10 +34,10 @@ def in_box(in_units: Batched, n: int, box: Space, nodes: Array, frugal: bool) ->
         elif d <= 3:
             pieces = on_grids(distance, rows, space, len(nodes), steps, smooth, log)
             if smooth and len(missed := np.setdiff1d(rows, pieces.owner)):  # a needle can elude every grid
-                found = zip(pieces, from_minima(excess, distance, missed, space, log), strict=True)
+                found = zip(pieces, from_minima(excess, missed, space, log), strict=True)
                 pieces = Pieces(*map(np.concatenate, found))
         else:
-            pieces = from_minima(excess, distance, rows, space, log)
+            pieces = from_minima(excess, rows, space, log)
         table = np.column_stack(pieces)
         return table[np.lexsort((table[:, 1], table[:, 0]))]
 

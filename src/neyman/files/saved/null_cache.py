@@ -7,8 +7,10 @@ from neyman.null.calibration import Outcomes
 from neyman.null.conditional import Conditional, Ranks
 from neyman.null.continuous import OneTail, Root, Signing, TwoTails
 from neyman.null.edges import Edges
+from neyman.null.evidence import Evidence
 from neyman.null.learned import LearnedNull
 from neyman.null.neighbours import Repaired
+from neyman.null.nuisances import Allowed
 from neyman.null.reweighting import Reweighted
 from neyman.numerics.smoothing import Axis, Basis
 
@@ -19,9 +21,7 @@ _TREND = optional(lambda trend: (_BASIS.write(trend[0]), trend[1]), lambda n: (_
 _EDGES = record(Edges, "unit resolution piles_up", space=SPACE, trend=_TREND)
 _ROOT, _RANKS = record(Root, "origin unit"), record(Ranks, "quantiles scores")
 _GUESS = record(Reweighted, "nodes quantiles signed")
-_CONDITIONAL = record(
-    Conditional, "coefficients knots shapes freedom both_tails", basis=_BASIS, scores=_RANKS
-)
+_CONDITIONAL = record(Conditional, "coefficients knots shapes freedom", basis=_BASIS, scores=_RANKS)
 _CONTINUOUS: Layout = one_of(
     one_tail=record(
         OneTail, scale=one_of(root=_ROOT, ranks=_RANKS), edges=_EDGES, guess=_GUESS, conditional=_CONDITIONAL
@@ -33,5 +33,12 @@ _CONTINUOUS: Layout = one_of(
 )
 _ATOMS = record(Atoms, "summary complete coefficients imprecision", outcomes=OUTCOMES, basis=_BASIS)
 CACHE = record(
-    LearnedNull, "nuisances span size", edges=_EDGES, axes=_AXES, continuous=_CONTINUOUS, atoms=_ATOMS
+    LearnedNull,
+    "span size",
+    edges=_EDGES,
+    axes=_AXES,
+    continuous=_CONTINUOUS,
+    atoms=_ATOMS,
+    evidence=record(Evidence, "lower upper orders root detail"),
+    allowed=record(Allowed, "lower upper quantiles regression unexplained noise places"),
 )
