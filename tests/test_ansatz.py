@@ -139,13 +139,16 @@ def test_matrix_products_ask_an_accelerator_for_full_precision(monkeypatch):
         assert program.count("precision = [HIGHEST, HIGHEST]") == program.count("stablehlo.dot_general") > 0
 
 
-def test_repeated_calls_keep_no_memory():
+@pytest.mark.parametrize(
+    "model", [ny.GaussianAnsatz(max_steps=200), ny.NeuralLikelihood(components=1, max_steps=200)]
+)
+def test_repeated_calls_keep_no_memory(model):
     problem = problems.voltmeter()
 
     def work(seed):
         theta, x = problem.sample(3_000 + seed, seed)
-        analysis = ny.fit(theta, x, seed=seed)
-        analysis.region(x, 0.8 + seed / 100)
+        analysis = ny.fit(theta, x, model=model, seed=seed)
+        analysis.region(x[:100], 0.8 + seed / 100)
         analysis.upper_limit(x[:5])
         del analysis
         gc.collect()
@@ -154,7 +157,7 @@ def test_repeated_calls_keep_no_memory():
     work(0)
     tracemalloc.start()
     try:
-        (first, arrays), *_, (last, later) = map(work, range(1, 5))
+        (first, arrays), *_, (last, later) = map(work, range(1, 4))
     finally:
         tracemalloc.stop()
     assert later == arrays

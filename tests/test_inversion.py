@@ -87,7 +87,7 @@ def test_every_funnel_in_five_dimensions_is_found_and_measured():
         )
         return np.broadcast_to(squares - 1, (len(rows), points.shape[1]))
 
-    space = ny.Space(**dict.fromkeys("abcde", (-3, 3)))
+    space = Space(**dict.fromkeys("abcde", (-3, 3)))
     pieces, points = (
         invert(excess, 1, space, space.grid(9)),
         space.sample(1_000_000, np.random.default_rng(0)),

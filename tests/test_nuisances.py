@@ -14,7 +14,7 @@ PLANE = problems.gaussian(-8, 8, 2)
 
 
 def test_a_measured_nuisance_costs_no_length():
-    """The noise is the nuisance. The worst case over its range would make the quiet interval thrice as long."""
+    """The noise is the nuisance. Its worst case would make the quiet interval thrice as long."""
 
     def simulate(theta, rng):
         return rng.normal(theta, np.column_stack([theta[:, 1], np.full(len(theta), 0.03)]))
@@ -31,10 +31,10 @@ def test_a_measured_nuisance_costs_no_length():
 
 def test_many_idle_nuisances_cost_no_length():
     problem = problems.gaussian(-3, 3, 11)
-    analysis = ny.fit(*problem.sample(3_000), space=problem.space, interest="theta0")
+    analysis = ny.fit(*problem.sample(7_000), space=problem.space, interest="theta0")
     assert analysis.model.fitted.space.names == problem.space.names
     assert np.median(analysis.region(np.outer([0, 1, -2], np.arange(11) > 0)).size) == pytest.approx(
-        3.29, rel=0.2
+        3.29, rel=0.15
     )
 
 

@@ -59,6 +59,7 @@ RESULTS = {
         np.array([1, 2, 3, 4, np.inf]),
         np.isinf(ENDS),
         np.isnan(ENDS),
+        FLAGS[0],
         *FLAGS[:2],
     ),
     "significance": lambda: Significance(TEX, 0, np.array([1, 0.1, 1e-3]), np.isnan(ENDS), 1, *FLAGS[:2]),

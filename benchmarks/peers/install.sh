@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs each peer in an environment of its own, under the folder given. Needs Python 3.11.
+# Installs each peer in an environment of its own, under the folder given. The peers need Python 3.11.
 # lf2i needs R with mgcv: on Debian, r-base-core r-base-dev r-cran-mgcv libtirpc-dev.
 set -euo pipefail
 mkdir -p "$1" && cd "$1"
@@ -8,7 +8,7 @@ command -v R >/dev/null || { echo "Install R and mgcv first: see the top of $0."
 environment() {  # name, then one quoted list of pip arguments for each step
     local name=$1; shift
     [ -e "$name/done" ] && return
-    python3 -m venv "$name"
+    "${PEER_PYTHON:-python3.11}" -m venv "$name"
     for step in "$@"; do "$name/bin/pip" install -q $step; done
     touch "$name/done"
 }

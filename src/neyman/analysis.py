@@ -1,14 +1,12 @@
 """What `fit` returns, and `save` and `load`."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from neyman.belt.belt import Belt
 from neyman.belt.calibrate import marginal_belt, toys
@@ -29,11 +27,7 @@ from neyman.simulation import Simulator
 LEVELS = (0.6827, 0.9, 0.95)
 
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def _of_the_belt(method: Callable[Concatenate[Belt, P], R]) -> Callable[Concatenate[Any, P], R]:
+def _of_the_belt[**P, R](method: Callable[Concatenate[Belt, P], R]) -> Callable[Concatenate[Any, P], R]:
     return wraps(method)(lambda analysis, /, *args, **kwargs: method(analysis.belt, *args, **kwargs))
 
 

@@ -1,7 +1,5 @@
 """`fit`, and every choice that it makes: how the pairs are shared out, which model, and which statistic."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable

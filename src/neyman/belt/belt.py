@@ -1,7 +1,5 @@
 """The confidence belt: a statistic with its null distribution, and everything that follows from the two."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

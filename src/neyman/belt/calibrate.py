@@ -1,7 +1,5 @@
 """`calibrate` and `toys`: from a statistic and pairs, or a simulator, to a belt."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """The uncalibrated sets that a belt replaces, in the same form, so that `coverage` can compare them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

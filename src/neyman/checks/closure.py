@@ -1,7 +1,5 @@
 """Estimates against the truth: response, resolution and pulls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Does a set of intervals cover at every θ? Counts decide; a smooth curve shows where."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A Gaussian fitted to the core of a distribution, such as the estimates in a slice of the true value."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What valid regions cost: how often they exclude a wrong value, and how large they are."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -45,7 +43,7 @@ def power(
     axis, pvalue = _axis(belt, theta, along), belt.pvalue(point, x, given=given)
     check_lengths(theta=axis.values, x=pvalue)
     rejected = np.where(np.isnan(pvalue), np.nan, ~accepted(pvalue, level))
-    tested = ", ".join(map("{} = {:.6g}".format, belt.space.names, point[0]))
+    tested = ", ".join(map("{} = {:.6g}".format, belt.space.names, point[0], strict=True))
     quantity = f"Power to reject {tested} at {100 * level:.6g}%"
     return profile(quantity, _share, rejected, axis, bins, weights, 1 - level)
 

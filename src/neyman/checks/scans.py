@@ -1,7 +1,5 @@
 """One observation, seen across θ: its likelihood and its p-value."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The forms that observations take: tables, ragged sets and sparse cells, alone or several together."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self

@@ -3,9 +3,7 @@
 import inspect
 import re
 import textwrap
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 GLOSSARY = {
     "theta": "the parameters, in your own units: an (n,) or (n, d) array, or a data frame that names them.",
@@ -57,7 +55,7 @@ GLOSSARY = {
 }
 
 
-def explained(thing: T) -> T:
+def explained[T](thing: T) -> T:
     """Complete the "Args:" that end a docstring: of a function, or of a class and its public methods."""
     members = vars(thing).items() if isinstance(thing, type) else ()
     for one in [thing, *(m for name, m in members if inspect.isfunction(m) and not name.startswith("_"))]:

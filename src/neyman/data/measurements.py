@@ -1,7 +1,5 @@
 """The columns of a table as a likelihood must see them: points, intervals, or states that are no number."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 

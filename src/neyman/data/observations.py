@@ -1,7 +1,5 @@
 """Rows of x that are loaded only when they are needed, from memory or from a store."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial

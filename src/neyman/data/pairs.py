@@ -1,7 +1,5 @@
 """Checked (θ, x) pairs, and the record of the rows that could not be used."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What every result shares, and the two simplest results."""
 
-from __future__ import annotations
-
 import html
 from dataclasses import dataclass, replace
 from importlib import import_module

@@ -1,7 +1,5 @@
 """Columns in any units brought to order one, in double precision, before a network sees them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any

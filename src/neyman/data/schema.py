@@ -1,7 +1,5 @@
 """What observations looked like when they were learned from, so that later ones are read the same way."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Named, bounded parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
@@ -189,7 +187,9 @@ class Space:
         Args:
             theta: (n, d) values.
         """
-        crowded = zip(self.axes.items(), map(spans_decades, theta.T, self.lower, self.upper), strict=True)
+        crowded = zip(
+            self.axes.items(), map(spans_decades, theta.T, self.lower, self.upper, strict=True), strict=True
+        )
         return Space(
             **{n: Log(a.lower, a.upper) if log and type(a) is Bounds else a for (n, a), log in crowded}
         )

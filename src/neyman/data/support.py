@@ -1,7 +1,5 @@
 """Recognising an observation that is unlike anything simulated."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

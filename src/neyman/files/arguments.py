@@ -2,16 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from neyman.data.glossary import explained
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _ARGS = "\n\nArgs:\n"
 
 
-def explained_by(*others: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def explained_by[**P, R](*others: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Explain the arguments that a function's docstring leaves out as `others` do."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -22,7 +20,7 @@ def explained_by(*others: Callable[..., Any]) -> Callable[[Callable[P, R]], Call
     return decorate
 
 
-def same_arguments_as(other: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[P, R]]:
+def same_arguments_as[**P](other: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[P, R]]:
     """Give a function that hands all its arguments to `other` the signature and explanations of `other`."""
 
     def decorate(function: Any) -> Callable[P, R]:

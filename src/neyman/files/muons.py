@@ -1,7 +1,5 @@
 """Muons in the 51,200-cell calorimeter, from the published fold files or from a list of hits."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass

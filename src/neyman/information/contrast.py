@@ -4,8 +4,6 @@ A pair's term is T(θᵢ, xᵢ) - log meanⱼ exp T(θⱼ, xᵢ) over held-out �
 critic, the mean of these terms does not exceed the information, and for the true log-ratio it tends to it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 

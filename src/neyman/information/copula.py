@@ -1,7 +1,5 @@
 """Critics in closed form: Gaussian and Student-t copulas, through shrunk canonical correlations."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The public functions: inputs checked, and terms turned into a value with its error."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any

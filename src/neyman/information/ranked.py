@@ -1,7 +1,5 @@
 """Pairs as the critics see them: every column of a table replaced by the normal scores of its ranks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 

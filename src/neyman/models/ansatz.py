@@ -1,7 +1,5 @@
 """The Gaussian Ansatz: a likelihood whose maximum and curvature can be read off."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ Within a small cell, θ and x are jointly about normal. So one matrix product te
 have given an x.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

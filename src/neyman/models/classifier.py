@@ -1,7 +1,5 @@
 """The likelihood ratio as the odds of a classifier between true and shuffled pairs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

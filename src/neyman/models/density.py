@@ -1,7 +1,5 @@
 """The trained network of a `NeuralLikelihood`, with all that stands between it and the user's units."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

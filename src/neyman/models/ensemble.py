@@ -1,7 +1,5 @@
 """Several trainings of one model, to tell what the training leaves uncertain from what the data do."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import dataclass, replace
 from typing import Any

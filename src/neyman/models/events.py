@@ -1,7 +1,5 @@
 """Many independent events from one θ."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Handing x to other libraries' estimators and networks in the form that they expect."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from typing import Any

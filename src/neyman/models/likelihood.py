@@ -1,7 +1,5 @@
 """A model of x given θ."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

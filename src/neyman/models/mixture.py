@@ -1,7 +1,5 @@
 """A posterior as a mixture of Gaussians, with its moments in closed form."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What every model shares: reading its inputs, and the public methods built on a summary of each x."""
 
-from __future__ import annotations
-
 import inspect
 from dataclasses import dataclass
 from typing import Any, Self

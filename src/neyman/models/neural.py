@@ -1,7 +1,5 @@
 """What the built-in networks share: encoders, batches, and the call to the training loop."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any

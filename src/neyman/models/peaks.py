@@ -1,7 +1,5 @@
 """Models that are sums of Gaussians in θ: their maxima, and whether they have more than one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from neyman.data import Blocks

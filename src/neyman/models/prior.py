@@ -1,7 +1,5 @@
 """The distribution that the training θ came from, as far as the pairs show it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

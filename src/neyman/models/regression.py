@@ -1,7 +1,5 @@
 """Any predictor of θ, with a conditional covariance learned from its held-out residuals."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A posterior that can only be sampled, such as one from the sbi package."""
 
-from __future__ import annotations
-
 import zlib
 from typing import Any
 

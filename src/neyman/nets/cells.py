@@ -1,7 +1,5 @@
 """The encoder for sparse 3-D cells. Its work grows with the number of hits, not with the grid."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

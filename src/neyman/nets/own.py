@@ -5,8 +5,6 @@
 ``module(elements, owners, rows)`` maps a batch, end to end, to (rows, width). Padding has the owner `rows`.
 """
 
-from __future__ import annotations
-
 import inspect
 from dataclasses import dataclass
 from typing import Any, ClassVar

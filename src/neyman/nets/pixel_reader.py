@@ -4,8 +4,6 @@ Principal components follow smooth changes of the whole. Matched filters at seve
 feature, wherever it lies. The power at each scale describes noise and texture.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -4,8 +4,6 @@ Each has two halves. `PixelReader` measures what needs no training, so that even
 `Pyramid` learns the rest.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Encoders for ragged sets: a network Φ on each element, summed over the set."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """A table as the input of a network."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ Only a run of steps of fixed shape is compiled, so the number of rows never caus
 the pairs can stream from disk.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,9 +31,9 @@ _AVERAGING = 0.02  # the share of each step in the running average of the weight
 if cores() < CORES:  # XLA sizes its own pool when it starts, and knows none of the usual limits
     os.environ.setdefault("PJRT_NPROC", str(cores()))
 
-# Small networks spend longer in the compiler than in training, and these settings halve that time.
+# Small networks spend longer in the compiler than in training, and these settings shorten that.
 compiled = partial(
-    jax.jit, compiler_options={"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+    jax.jit, compiler_options={"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 )
 
 

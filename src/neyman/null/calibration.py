@@ -1,7 +1,5 @@
 """The calibration pairs, as a belt keeps them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -4,8 +4,6 @@ A smooth location and spread are removed, and then smooth changes of shape. What
 on θ, so its ranks over all pairs give every level at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

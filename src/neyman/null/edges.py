@@ -4,8 +4,6 @@ Maximised inside the space, it piles up at zero within a few σ of a bound. That
 learn from pairs, so its effect on a Gaussian measurement is removed analytically, and the rest is learned.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -5,8 +5,6 @@ corners, and in the tail of a prior. How much detail a fit needed in the crowded
 places. So the error is taken to be that of a polynomial of fixed degree, fitted to the same values of θ.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -19,6 +17,7 @@ from neyman.numerics.threads import over_rows
 
 _DEGREES = {1: 8, 2: 6, 3: 5, 4: 4, 5: 4, 6: 3, 7: 3, 8: 3}  # by the number of axes; more get a parabola each
 _PLENTY = 20_000  # pairs; fewer get a lower degree
+_SHARED_BY = 2.5  # the null's freedom is that of several fits, and only some bear on any one level
 _ADDING_UP = 5  # axes, up to which their errors add in quadrature
 # Errors in the normal score that get no margin. One lengthens an interval more than the side of a region.
 _HARMLESS_IN_AN_INTERVAL, _HARMLESS_IN_A_REGION = 0.05, 0.025
@@ -48,7 +47,7 @@ class Evidence:
         design = cls(lower, upper, orders, np.empty(0), 1.0)._design(points[rows])
         gram = (design * precision[rows]) @ design.T * precision.sum() / precision[rows].sum()
         prior = np.diag((1.0 + orders.sum(axis=1)) ** 2)  # finer detail is fainter
-        detail = max(min(d, _ADDING_UP), freedom / len(orders))
+        detail = max(min(d, _ADDING_UP), freedom / (_SHARED_BY * len(orders)))
         return cls(lower, upper, orders, np.linalg.inv(np.linalg.cholesky(gram + prior)), detail)
 
     def _design(self, points: Array) -> Array:

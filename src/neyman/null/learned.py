@@ -1,7 +1,5 @@
 """A null distribution that is learned from pairs: its p-values and critical values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

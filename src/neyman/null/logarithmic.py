@@ -1,7 +1,5 @@
 """A null that is learned on a logarithmic scale, wherever the pairs spread over decades."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -5,8 +5,6 @@ estimate that saturates, the distribution has steps that move with θ. No smooth
 still smooth in θ, so the x of neighbouring pairs, all tested at one θ, show the steps where they belong.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple

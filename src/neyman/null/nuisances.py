@@ -6,8 +6,6 @@ So the whole range, shrunk towards this guess by u², holds the truth apart from
 nothing of keeps its whole range.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """All that a belt asks of a null distribution, however it was obtained."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any
 

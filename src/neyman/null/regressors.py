@@ -1,7 +1,5 @@
 """Calibration by a quantile regressor of the user's choice, as in LF2I."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

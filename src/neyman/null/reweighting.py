@@ -5,8 +5,6 @@ no smoother can follow. Weighting every calibration x by its likelihood at θ re
 θ then have only a small, smooth error left to correct.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -4,4 +4,4 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+type Array = NDArray[Any]

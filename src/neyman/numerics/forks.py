@@ -7,12 +7,9 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from neyman.numerics.watchdog import Failure, Watched
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _forked = False
 
@@ -26,7 +23,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
-def uses_jax(function: Callable[P, R]) -> Callable[P, R]:
+def uses_jax[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """For a function that changes none of its arguments."""
 
     @wraps(function)

@@ -4,8 +4,6 @@ A function is a sum of polynomials and Gaussian bumps at several scales, along e
 Each scale has its own prior variance, set by the marginal likelihood, so a scale with no signal drops out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations

@@ -41,7 +41,7 @@ class Watched:
         child = self.thread.child
         try:
             return child.ask((arguments, self.timeout + extra_seconds))
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except EOFError, BrokenPipeError, pickle.UnpicklingError:
             del self.thread.child
             status = child.process.wait()
             child.close()

@@ -1,7 +1,5 @@
 """A simulator with its exact answer, and coverage by brute force."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

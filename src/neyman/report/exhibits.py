@@ -1,7 +1,5 @@
 """The report's figures, each with its caption and the numbers that it shows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """A paragraph for a paper that says what this analysis did, with its references."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One chunk of rows through the simulator, with its failures kept apart."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Container, Sequence
 from copy import deepcopy

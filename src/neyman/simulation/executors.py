@@ -58,9 +58,7 @@ def open_executor(executor: Any) -> Iterator[Workers | None]:
         )
 
 
-def map_ordered(
-    function: Callable[[Any], Any], items: Iterable[Any], executor: Any = None
-) -> Generator[Any, None, None]:
+def map_ordered(function: Callable[[Any], Any], items: Iterable[Any], executor: Any = None) -> Generator[Any]:
     """Yield ``function(item)`` in order, reading only a few items a worker ahead."""
     with open_executor(executor) as workers:
         if workers is None:

@@ -30,7 +30,7 @@ class Portable:
         return self.function(item)
 
     @cached_property
-    def parcel(self) -> "_Parcel":
+    def parcel(self) -> _Parcel:
         if (script := sys.modules["__main__"]).__name__ == "__mp_main__":  # as multiprocessing renames it
             cloudpickle.register_pickle_by_value(script)
         # Those of a script, and of a notebook or the command line.

@@ -1,7 +1,5 @@
 """Draw parameters and simulate them, in chunks whose edges and random numbers no executor can change."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections import Counter
@@ -192,9 +190,7 @@ def _fill(
             write_chunk(folder, origin, chunk)
 
 
-def _run(
-    runner: Runner, tasks: list[Task], executor: Any, patience: int | None
-) -> Generator[Chunk, None, None]:
+def _run(runner: Runner, tasks: list[Task], executor: Any, patience: int | None) -> Generator[Chunk]:
     """Chunks in order. Stop if the first `patience` rows all fail, having yielded none of them."""
     held: list[Chunk] = []
     forms: Forms = {}

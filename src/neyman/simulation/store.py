@@ -1,7 +1,5 @@
 """Simulations on disk: a folder with a manifest and one Arrow IPC file for each chunk of rows."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The statistics that are made from a model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A statistic that the user has written."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A statistic works in two steps: it summarises each x once, and then evaluates any θ against that."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -105,7 +105,10 @@ def _sharpened(
         near = _nearby(_nearby(possible, np.maximum), np.maximum)
         index = np.argwhere(near[0])
         ends = np.array([index.min(axis=0), index.max(axis=0)])
-        unit, crop = ends / (np.array(values.shape[1:]) - 1), (slice(None), *map(slice, ends[0], ends[1] + 1))
+        unit, crop = (
+            ends / (np.array(values.shape[1:]) - 1),
+            (slice(None), *map(slice, ends[0], ends[1] + 1, strict=True)),
+        )
         box, values, near = box[0] * (1 - unit) + box[1] * unit, values[crop], near[crop].astype(np.float32)
         for axis in _axes(d):  # a node between every two
             values, near = _halved(values, axis), _halved(near, axis)

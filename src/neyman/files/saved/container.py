@@ -45,7 +45,7 @@ def read_file(path: Path) -> tuple[int, Any, dict[str, Array]]:
             arrays = safetensors.numpy.load_file(path)
             if header["sha256"] == digest(header["tree"], arrays):
                 return version, json.loads(header["tree"]), arrays
-    except (safetensors.SafetensorError, KeyError, ValueError, TypeError, RecursionError):
+    except safetensors.SafetensorError, KeyError, ValueError, TypeError, RecursionError:
         version = 0
     if version > VERSION:
         raise ValueError(

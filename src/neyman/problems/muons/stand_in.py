@@ -3,8 +3,6 @@
 The shapes are textbook approximations, with strengths tuned to a Geant4 sample.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The energy sum and the 28 features of Kieseler et al. (2022), on the hits of many muons at once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
