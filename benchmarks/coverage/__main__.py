@@ -73,13 +73,9 @@ def study(name, seed, options):
         x = problem(np.tile(point, (toys, 1)), rng).astype(float)
         return belt.statistic.evaluate(point[None, :p], belt.statistic.summarise({"x": Table(x)}))
 
-    values = np.array([statistic(point) for point in grid])
-    found = {
-        "neyman": problems.brute_force(belt, problem, grid, n=toys, seed=seed) if name in COUNTS else None
-    }
-    if found["neyman"] is None:
-        found["neyman"] = np.mean(values <= belt.critical_value(grid[:, :p])[:, None], axis=1)
+    found = {"neyman": problems.brute_force(belt, problem, grid, n=toys, seed=seed)}
     if not options.alone:
+        values = np.array([statistic(point) for point in grid])
         data = {
             "theta": belt.pairs.theta,
             "t": belt.statistic.paired(belt.pairs.theta[:, :p], belt.pairs.summary),

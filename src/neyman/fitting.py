@@ -1,7 +1,6 @@
 """`fit`, and every choice that it makes: how the pairs are shared out, which model, and which statistic."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,7 @@ from neyman.belt.calibrate import (
 from neyman.belt.further_draws import default_proposal, on_bounds
 from neyman.checks.held_out import run_check
 from neyman.data.blocks import SOLE
-from neyman.data.glossary import explained
+from neyman.data.glossary import explained, parameters_of
 from neyman.data.input_check import as_pairs
 from neyman.data.pairs import Pairs
 from neyman.data.screening import screened
@@ -334,7 +333,7 @@ def _statistic_maker(statistic: Any, model: Any) -> Callable[[Any], Statistic] |
         return _STATISTICS[statistic]
     if isinstance(statistic, Statistic) or not callable(statistic):
         return None
-    required = [p for p in inspect.signature(statistic).parameters.values() if p.default is p.empty]
+    required = [p for p in parameters_of(statistic).values() if p.default is p.empty]
     return statistic if len(required) == 1 and required[0].kind is not required[0].VAR_POSITIONAL else None
 
 

@@ -1,5 +1,7 @@
 """Does a set of intervals cover at every θ? Counts decide; a smooth curve shows where."""
 
+from __future__ import annotations  # so that inspect.signature works without importing pandas
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

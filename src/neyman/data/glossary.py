@@ -3,6 +3,8 @@
 import inspect
 import re
 import textwrap
+from annotationlib import Format
+from collections.abc import Mapping
 from typing import Any
 
 GLOSSARY = {
@@ -69,7 +71,12 @@ def _completed(function: Any) -> str:
     meanings = GLOSSARY | dict(re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", listed, re.M))
     entries = [
         textwrap.fill(f"    {name}: {' '.join(meanings[name].split())}", 100, subsequent_indent=" " * 8)
-        for name in inspect.signature(function).parameters
+        for name in parameters_of(function)
         if name in meanings
     ]
     return "\n".join([text, "\nArgs:", *entries]) if entries else text
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    """Its annotations stay text, since they may name what is not defined yet, or only for a type checker."""
+    return inspect.signature(function, annotation_format=Format.STRING).parameters

@@ -1,5 +1,7 @@
 """What every result shares, and the two simplest results."""
 
+from __future__ import annotations  # so that inspect.signature works without importing pandas
+
 import html
 from dataclasses import dataclass, replace
 from importlib import import_module

@@ -41,7 +41,7 @@ class Scale:
     def logarithmic(self, values: Array, unit: Array) -> Scale:
         """With the logarithm in each column that has a `unit`, below which it turns linear."""
         logs = np.ma.masked_invalid(np.arcsinh(values / np.where(unit > 0, unit, np.inf)))
-        own = 0, unit, True, logs.mean(axis=0).filled(0), logs.std(axis=0).filled(1)
+        own: tuple[Any, ...] = 0, unit, True, logs.mean(axis=0).filled(0), logs.std(axis=0).filled(1)
         return Scale(*(np.where(unit > 0, new, old) for new, old in zip(own, astuple(self), strict=True)))
 
     def __call__(self, values: Array) -> Array:

@@ -20,7 +20,7 @@ def explained_by[**P, R](*others: Callable[..., Any]) -> Callable[[Callable[P, R
     return decorate
 
 
-def same_arguments_as[**P](other: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[P, R]]:
+def same_arguments_as[**P, R](other: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[P, R]]:
     """Give a function that hands all its arguments to `other` the signature and explanations of `other`."""
 
     def decorate(function: Any) -> Callable[P, R]:

@@ -48,7 +48,7 @@ class Contest:
     def is_sharp(self) -> bool:
         """Whether contrast is near its limit, with rows enough to check a density in its place."""
         rows = len(self.sample)
-        return rows >= _LEAST_TO_QUARTER and self.terms.mean > np.log(min(rows, 16_384)) - _SHARP
+        return rows >= _LEAST_TO_QUARTER and bool(self.terms.mean > np.log(min(rows, 16_384)) - _SHARP)
 
     def is_rising(self) -> bool:
         """Whether the leader finds much less in a quarter of the rows."""

@@ -274,7 +274,7 @@ def _misfit(density: Density, held: Pairs, rng: np.random.Generator) -> float:
     ends = (
         normalised(u + (end - observed.value)[:, None] * precision, shape)[0][:, 0] for end in observed[1:3]
     )
-    z = ndtri(rng.uniform(*np.sort([*map(ndtr, ends)], axis=0)).clip(1e-9, 1 - 1e-9))
+    z = ndtri(np.clip(rng.uniform(*np.sort([*map(ndtr, ends)], axis=0)), 1e-9, 1 - 1e-9))
     z = np.where(observed.state == 0, z, rng.normal(size=z.shape))
     waves = np.zeros((40, len(z)))
     for wave in waves:  # each across one or two columns

@@ -1,6 +1,5 @@
 """Handing x to other libraries' estimators and networks in the form that they expect."""
 
-import inspect
 import sys
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from neyman.data import Blocks, Table
 from neyman.data.blocks import AUXILIARY, match_columns
+from neyman.data.glossary import parameters_of
 from neyman.data.inputs import as_array
 from neyman.data.pairs import Pairs
 from neyman.data.scaling import Features
@@ -111,7 +111,7 @@ def _weight_keyword(estimator: Any) -> str | None:
     inside = [settings.get(name) for name in ("estimator", "regressor", "final_estimator")]
     inside += [member for _, member in settings.get("estimators", ())]
     keywords = {_weight_keyword(member) for member in inside if hasattr(member, "fit")}
-    takes = inspect.signature(estimator.fit).parameters
+    takes = parameters_of(estimator.fit)
     if "sample_weight" in takes:
         return "sample_weight" if keywords <= {"sample_weight"} else None
     passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())

@@ -1,6 +1,5 @@
 """What every model shares: reading its inputs, and the public methods built on a summary of each x."""
 
-import inspect
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from neyman.data import Blocks
 from neyman.data.auxiliary import drawn
 from neyman.data.blocks import default_names
-from neyman.data.glossary import explained
+from neyman.data.glossary import explained, parameters_of
 from neyman.data.input_check import read_x, row_by_row, schema_of
 from neyman.data.inputs import as_theta
 from neyman.data.pairs import Dropped, Pairs
@@ -168,10 +167,10 @@ class Model:
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, by name."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return {name: getattr(self, name) for name in parameters_of(type(self))}
 
     def __repr__(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
+        defaults = parameters_of(type(self))
         changed = [f"{n}={v!r}" for n, v in self.settings().items() if repr(v) != repr(defaults[n].default)]
         return f"{type(self).__name__}({', '.join(changed)})"
 

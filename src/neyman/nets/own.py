@@ -5,7 +5,6 @@
 ``module(elements, owners, rows)`` maps a batch, end to end, to (rows, width). Padding has the owner `rows`.
 """
 
-import inspect
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,6 +13,7 @@ import jax
 import numpy as np
 
 from neyman.data import Block, Sets, Table
+from neyman.data.glossary import parameters_of
 from neyman.data.scaling import Scale
 from neyman.data.schema import Part
 from neyman.nets.ragged import pack_elements, pooled, power_of_two
@@ -27,7 +27,7 @@ class OwnModule:
     forms: ClassVar[tuple[str, ...]] = ("Table", "Sets", "Cells")
 
     def build(self, sample: Block, part: Part, rng: np.random.Generator) -> tuple[OwnReader, Adapter]:
-        parameters = inspect.signature(self.module).parameters.values() if callable(self.module) else ()
+        parameters = parameters_of(self.module).values() if callable(self.module) else ()
         count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
         layouts = ("rows",) if isinstance(sample, Table) else ("elements", "padded", "packed")
         name = type(self.module).__name__

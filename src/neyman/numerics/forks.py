@@ -1,6 +1,6 @@
 """JAX hangs in a process that was forked after it started, and cannot be started again there.
 
-So in such a process, as in a default `ProcessPoolExecutor` on Linux, JAX's work goes to a fresh interpreter.
+So in such a process, as in a pool whose start method is "fork", JAX's work goes to a fresh interpreter.
 """
 
 import os

@@ -1,6 +1,5 @@
 """A statistic that the user has written."""
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ import numpy as np
 from neyman.data import GIVEN, SOLE, Blocks
 from neyman.data.axes import Integer
 from neyman.data.blocks import AUXILIARY, Block, Sets, shape_of
+from neyman.data.glossary import parameters_of
 from neyman.data.inputs import as_array
 from neyman.data.observations import Observations
 from neyman.data.space import Space
@@ -57,9 +57,7 @@ class Function(Statistic):
             key: (self.longest[key], block.values.shape[1]) if isinstance(block, Sets) else shape_of(block)
             for key, block in sample.items()
         }
-        wants = (
-            key in shapes and key in inspect.signature(self.function).parameters for key in (GIVEN, AUXILIARY)
-        )
+        wants = (key in shapes and key in parameters_of(self.function) for key in (GIVEN, AUXILIARY))
         whole = space.are(Integer) if space.are(Integer).any() else None
         bound = Function(self.function, shapes, next(wants), next(wants), whole, self.longest)
         summary = bound.summarise(sample)[np.arange(5) % len(next(iter(sample.values())))]

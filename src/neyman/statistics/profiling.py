@@ -215,9 +215,7 @@ def reprofiled(
     new: Any = full if names == space.names else profiled(full, space, interest, sample)
     source = full if isinstance(statistic, Profiled) else statistic
     target = full if isinstance(new, Profiled) else new
-    return new, np.asarray if source is target else lambda summary: target.from_model(
-        source.of_model(summary)
-    )
+    return new, lambda summary: summary if source is target else target.from_model(source.of_model(summary))
 
 
 def _others(space: Space, interest: list[int]) -> list[int]:

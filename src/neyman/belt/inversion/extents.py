@@ -36,8 +36,8 @@ def refined(f: Batched, outline: Outline, space: Space, steps: int, smooth: bool
     tips[cut] = crossing(f, owner[cut], inner[cut], outer[cut], f_inner, f_outer, steps)
     if smooth:
         tips = _followed(f, owner, tips, np.repeat(outline.cell, 2 * d, axis=0), space)
-    tips = tips.reshape(-1, 2 * d, d)
-    return Pieces(outline.owner, tips.min(axis=1), tips.max(axis=1), outline.size)
+    by_piece = tips.reshape(-1, 2 * d, d)
+    return Pieces(outline.owner, by_piece.min(axis=1), by_piece.max(axis=1), outline.size)
 
 
 def _followed(f: Batched, owner: Array, tips: Array, cell: Array, space: Space) -> Array:

@@ -72,10 +72,8 @@ def _closer_boxes(
     labels, count = _label(possible), possible.shape[1]
     spans = ndimage.find_objects(labels)
     ends = [[(s.start, s.stop) for s in spans[label - 1]] for label in np.unique(labels[hopeful])]
-    window, index = np.split(
-        np.array(ends, dtype=int).reshape(-1, len(space) + 1, 2).swapaxes(1, 2), [1], axis=2
-    )
-    window, outward = window[:, 0, 0], np.array([[-1], [1]])
+    corners = np.array(ends, dtype=int).reshape(-1, len(space) + 1, 2).swapaxes(1, 2)
+    window, index, outward = corners[:, 0, 0], corners[..., 1:], np.array([[-1], [1]])
     index = np.where(spills[window], index + outward * (count // 2), (index - [[1], [0]]).clip(0, count - 1))
     lower, upper = boxes[window, :1], boxes[window, 1:]
     closer, owner = (
