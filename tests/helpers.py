@@ -36,4 +36,4 @@ def bounded(lower, upper):
 @cache
 def voltmeter_analysis():
     problem = problems.voltmeter()
-    return ny.fit(*problem.sample(60_000, seed=11), space=problem.space, seed=0)
+    return ny.fit(*problem.sample(60_000, seed=11), space=problem.space, model=ny.GaussianAnsatz(), seed=0)

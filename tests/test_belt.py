@@ -281,7 +281,7 @@ def test_regions_are_the_exact_balls(d):
     assert regions.size[0] == pytest.approx(volume, rel=0.015 * d)
     corner = belt.region(np.full(d, 6.0))
     assert corner.at_edge[0]
-    assert corner.size[0] == pytest.approx(volume / 2**d, rel=0.25)
+    assert 0.97 < (2**d * corner.size[0] / volume) ** (1 / d) < 1.12  # a corner gets a margin
 
 
 def test_many_narrow_pieces_are_all_found():

@@ -222,6 +222,7 @@ def test_a_pipe_that_lacks_characters(neyman, monkeypatch, encoding, sign):
     assert printed("information more.csv --parameters z").strip() == f"1 {sign} 2"
 
 
+@pytest.mark.every_choice
 def test_demo(neyman):
     assert "The intervals can be trusted" in neyman("demo")
     assert Path("neyman-demo.png").stat().st_size > 10_000

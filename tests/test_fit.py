@@ -80,6 +80,7 @@ def test_an_interrupted_fit_stops_its_background_training(monkeypatch):
     assert future.done()
 
 
+@pytest.mark.every_choice
 def test_two_branches_give_two_pieces_and_an_ambiguous_estimate():
     problem = problems.two_branches()
     analysis = ny.fit(simulator=problem, space=problem.space, n=30_000)

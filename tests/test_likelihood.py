@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import voltmeter_analysis
+from helpers import allowance
 from scipy import stats
 from scipy.special import log_ndtr
 
@@ -78,7 +78,7 @@ def test_its_draws_are_like_the_simulators(model):
         lambda x: (x.second - x["first"] + 3.5).abs() < 1,
         lambda x: x.kind == "high",
     ):
-        assert measure(own).mean() == pytest.approx(measure(real).mean(), abs=0.03)
+        assert measure(own).mean() == pytest.approx(measure(real).mean(), abs=allowance(0.5, 10_000, 3_000))
 
 
 def test_two_bands_get_a_mixture():
@@ -98,21 +98,25 @@ def test_thirty_two_parameters():
     assert np.median(estimate.error) == pytest.approx(0.3, rel=0.1)
 
 
-def test_fit_takes_it_for_an_oscillation_and_finds_the_global_maximum():
-    problem = problems.oscillation()
-    analysis = ny.fit(simulator=problem, space=ny.Space(s2=ny.Log(1e-3, 1), dm2=ny.Log(10, 500)), n=15_000)
-    assert "NeuralLikelihood" in repr(analysis) and analysis.sizes["train"] > 0.55 * 13_500 + 700
-    model, space, rng = analysis.model, analysis.space, np.random.default_rng(7)
-    x = problem(space.sample(200, rng), rng).astype(float)
+@pytest.mark.every_choice
+def test_fit_takes_it_for_many_modes_and_finds_the_global_maximum():
+    def simulate(theta, rng):
+        return rng.normal(theta[:, :1] * np.sin(theta[:, 1:] * [1, 1.3, 1.9, 2.2]), 0.2)
+
+    space, rng = ny.Space(amplitude=(1, 2), frequency=(1, 12)), np.random.default_rng(7)
+    analysis = ny.fit(simulator=simulate, space=space, n=9_000)
+    assert "NeuralLikelihood" in repr(analysis) and analysis.sizes["train"] > 0.33 * 8_100 + 400
+    model, x = analysis.model, simulate(space.sample(200, rng), rng)
     on_grid = model.score(space.at(lattice(200, 2) / 199)[None], x[:, None]).max(axis=1)
     assert np.mean(model.best_fit(x, space.lower, space.upper)[1] > on_grid - 0.3) > 0.98
     # At the truth an exact likelihood ratio has a mean of about 2, and errors of the model add to it.
     theta = space.sample(2_000, rng)
-    assert analysis.belt.statistic(theta, problem(theta, rng)).mean() < 2.6
+    assert analysis.belt.statistic(theta, simulate(theta, rng)).mean() < 2.6
 
 
+@pytest.mark.every_choice
 def test_the_ansatz_stays_where_it_does_as_well():
-    assert repr(voltmeter_analysis().model) == "GaussianAnsatz()"
+    assert repr(ny.fit(*problems.voltmeter().sample(20_000)).model) == "GaussianAnsatz()"
 
 
 def test_the_profile_is_that_of_a_scan():

@@ -29,6 +29,7 @@ def test_a_measured_nuisance_costs_no_length():
     )
 
 
+@pytest.mark.every_choice
 def test_many_idle_nuisances_cost_no_length():
     problem = problems.gaussian(-3, 3, 11)
     analysis = ny.fit(*problem.sample(7_000), space=problem.space, interest="theta0")

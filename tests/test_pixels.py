@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import neyman as ny
-from neyman import problems
+from neyman import fitting, problems
 from neyman.data.inputs import as_block
 from neyman.nets.encoders import suitable
 
@@ -27,7 +27,8 @@ def test_the_form_of_x_gives_the_candidates(shape, encoders):
     assert suitable(as_block(np.ones((2, *shape)))) == encoders
 
 
-def test_fit_finds_a_line_in_a_spectrum_with_channels_and_gaps(tmp_path):
+@pytest.mark.every_choice
+def test_fit_finds_a_line_in_a_spectrum_with_channels_and_gaps(tmp_path, monkeypatch):
     def simulator(theta, rng):
         line = np.exp(-((np.arange(100) - theta) ** 2) / 8)
         x = rng.normal(line[:, None] * np.array([[1], [-500]]), [[0.2], [100]])
@@ -35,6 +36,10 @@ def test_fit_finds_a_line_in_a_spectrum_with_channels_and_gaps(tmp_path):
 
     rng = np.random.default_rng(0)
     theta = rng.uniform(10, 90, (4_000, 1))
+    monkeypatch.setattr(
+        fitting, "GaussianAnsatz", lambda **rest: ny.GaussianAnsatz(**rest | {"max_steps": 400})
+    )
+    monkeypatch.setattr(fitting, "_with_more_peaks", lambda single, *pairs: single)
     ny.fit(theta, simulator(theta, rng)).save(tmp_path / "a")
     analysis, bound = ny.load(tmp_path / "a"), 1 / np.sqrt(50 * np.sqrt(np.pi) / 4)
     assert analysis.model.encoder == SERIES

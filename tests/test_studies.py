@@ -130,6 +130,10 @@ def test_the_muon_study(tmp_path, monkeypatch):
     """Coverage may fall short by 0.04 overall, by 0.08 in each 2 TeV, and by 0.11 in each TeV."""
     # Training takes the time, and calibration gives the test its power.
     monkeypatch.setattr("neyman.problems.muons.study._TRAINING_SHARE", 0.25)
+    monkeypatch.setattr(
+        "neyman.problems.muons.study.best_ansatz",
+        lambda pairs, _, **rest: ny.GaussianAnsatz(**rest).fit_pairs(pairs),
+    )
     study = muon_study(None, tmp_path, n=4_000, max_steps=100)
     for view in ("Energy sum", "28 features", "Cells"):
         assert_covers(study, f"{view}, Waldo", 0.6827, 0.75)

@@ -157,10 +157,15 @@ def train_network(
         )
         return train(critic, objective, batches.endless(training, shares, rng), runs, plan, focus)
 
-    critic, history, losses = trained(held, training)
+    critic, history, (before, losses) = trained(held, training)
     # Each contrast is zero for a network that ignores x.
     if objective.loss not in (None, "logistic") and losses.mean() > 0.5 + 3 * standard_error(losses, 1):
         raise Diverged("Training diverged: the network is worse than none. Lower the learning_rate.")
+    if free and before.mean() + 3 * standard_error(before, 1) < min(4 * losses.mean(), -0.1):
+        raise Diverged(
+            "Training ended little better than a constant guess, and far worse than the straight line that it "
+            "started from. Lower the learning_rate."
+        )
     fellows = tuple(trained(*held_out(pairs, split_rng))[0] for _ in range(members - 1))
     width = critic.head.summarise(features[:1]).shape[1]
     return Network(critic.trunk, critic.head, fellows, readers, scale, width, history)

@@ -142,7 +142,7 @@ def train(
     plan: Plan,
     on_round: Callable[[float], None],
 ) -> tuple[Any, History, Array]:
-    """The best network, its history, and its loss on each held-out batch.
+    """The best network, its history, and its (2, batches) held-out losses before and after training.
 
     `batches` and `held_out` give runs of batches, stacked. `on_round` hears the held-out mean of the second
     value that `objective` returns.
@@ -162,6 +162,7 @@ def train(
         length * plan.runs_per_round,
         jax.device_put(tuple(np.zeros((3, length), np.float32))),
     )
+    untrained = np.concatenate([run(state, batch, still)[1] for batch in held_out])[:, 0]
     log: list[tuple[int, float, float]] = []
     best: Any = None
     least, precision = np.inf, min(1, 3 / np.sqrt(plan.runs_per_round))
@@ -205,7 +206,7 @@ def train(
 
     step, training, scores = map(np.array, zip(*log, strict=True))
     trained = eqx.combine(jax.tree.map(np.array, kept[1]), others)
-    return trained, History(step, training, scores, kept[0]), kept[2]
+    return trained, History(step, training, scores, kept[0]), np.stack([untrained, kept[2]])
 
 
 def _schedule(steps: Array, plan: Plan, anneal_from: float, anneal_to: float) -> tuple[Array, ...]:

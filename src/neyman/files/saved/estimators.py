@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 import zipfile
 from dataclasses import dataclass
 from typing import Any
@@ -57,7 +58,9 @@ def estimator_from_bytes(data: bytes) -> Any:
     suspect = {*unknown, *ALLOCATING}
     if refused := sorted({name for loader, name in nodes if name in suspect - TRUSTED[loader]}):
         raise Unsafe(f"{_UNSAFE}: it refers to {', '.join(refused[:5])}.")
-    return skops.io.loads(data, trusted=[name for _, name in nodes if name in unknown])
+    # The libraries warn of any other version, but `load` tests the estimator against its stored answers.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return skops.io.loads(data, trusted=[name for _, name in nodes if name in unknown])
 
 
 def _audited(data: bytes) -> tuple[bytes, set[tuple[str, str]]]:
