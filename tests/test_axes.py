@@ -73,7 +73,9 @@ def test_pieces_join_across_the_ends_and_between_whole_values():
     assert pieces.size == pytest.approx([120, 90] * 2, abs=0.01)
 
 
-@pytest.mark.parametrize("axis", [ny.Log(1e-3, 1e3), (1e-3, 1e3)])
+@pytest.mark.parametrize(
+    "axis", [ny.Log(1e-3, 1e3), pytest.param((1e-3, 1e3), marks=pytest.mark.every_choice)]
+)
 def test_six_decades(axis, tmp_path):
     def simulator(theta, rng):
         return theta * rng.lognormal(0, 0.2, theta.shape)
@@ -95,6 +97,7 @@ def test_six_decades(axis, tmp_path):
         plt.close("all")
 
 
+@pytest.mark.every_choice
 def test_an_angle():
     def simulator(theta, rng):
         return rng.normal(3 * np.hstack([np.cos(theta), np.sin(theta)]))

@@ -37,7 +37,7 @@ def test_fit_finds_a_line_in_a_spectrum_with_channels_and_gaps(tmp_path, monkeyp
     rng = np.random.default_rng(0)
     theta = rng.uniform(10, 90, (4_000, 1))
     monkeypatch.setattr(
-        fitting, "GaussianAnsatz", lambda **rest: ny.GaussianAnsatz(**rest | {"max_steps": 400})
+        fitting, "GaussianAnsatz", lambda **rest: ny.GaussianAnsatz(**rest | {"max_steps": 1_000})
     )
     monkeypatch.setattr(fitting, "_with_more_peaks", lambda single, *pairs: single)
     ny.fit(theta, simulator(theta, rng)).save(tmp_path / "a")

@@ -123,7 +123,7 @@ def train_network(
     free = objective.loss == "dv"
     entropy = len(pairs.names) * (1 + np.log(2 * np.pi)) / 2
 
-    def trained(held: Pairs, training: Pairs) -> tuple[Critic, History, Array]:
+    def trained(held: Pairs, training: Pairs) -> tuple[Critic, History]:
         critic, shares = build(trunk, features, scale(sample.theta), rng), list[Any]([1 if free else None])
 
         def focus(density_loss: float) -> None:
@@ -155,17 +155,19 @@ def train_network(
             repeats=len(runs) * batches.rows / held.independent,
             max_steps=steps,
         )
-        return train(critic, objective, batches.endless(training, shares, rng), runs, plan, focus)
+        endless = batches.endless(training, shares, rng)
+        result, history, (before, after) = train(critic, objective, endless, runs, plan, focus)
+        # Each contrast is zero for a network that ignores x.
+        if objective.loss not in (None, "logistic") and after.mean() > 0.5 + 3 * standard_error(after, 1):
+            raise Diverged("Training diverged: the network is worse than none. Lower the learning_rate.")
+        if not free or before.mean() + 3 * standard_error(before, 1) > min(4 * after.mean(), -0.1):
+            return result, history
+        if learning_rate:
+            raise Diverged("Training ended little better than a constant guess. Lower the learning_rate.")
+        # It has memorised the pairs, and the straight line that it started from is far better.
+        return replace(critic, slope=None), replace(history, kept_step=0)
 
-    critic, history, (before, losses) = trained(held, training)
-    # Each contrast is zero for a network that ignores x.
-    if objective.loss not in (None, "logistic") and losses.mean() > 0.5 + 3 * standard_error(losses, 1):
-        raise Diverged("Training diverged: the network is worse than none. Lower the learning_rate.")
-    if free and before.mean() + 3 * standard_error(before, 1) < min(4 * losses.mean(), -0.1):
-        raise Diverged(
-            "Training ended little better than a constant guess, and far worse than the straight line that it "
-            "started from. Lower the learning_rate."
-        )
+    critic, history = trained(held, training)
     fellows = tuple(trained(*held_out(pairs, split_rng))[0] for _ in range(members - 1))
     width = critic.head.summarise(features[:1]).shape[1]
     return Network(critic.trunk, critic.head, fellows, readers, scale, width, history)

@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import dataclass
 from typing import Any
 
+from neyman.files.saved.older_estimators import upgrade_tree, with_new_settings
 from neyman.files.saved.trusted import ALLOCATING, TRUSTED
 
 _UNSAFE = "The estimator in this file cannot be loaded safely"
@@ -60,7 +61,7 @@ def estimator_from_bytes(data: bytes) -> Any:
         raise Unsafe(f"{_UNSAFE}: it refers to {', '.join(refused[:5])}.")
     # The libraries warn of any other version, but `load` tests the estimator against its stored answers.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return skops.io.loads(data, trusted=[name for _, name in nodes if name in unknown])
+        return with_new_settings(skops.io.loads(data, trusted=[name for _, name in nodes if name in unknown]))
 
 
 def _audited(data: bytes) -> tuple[bytes, set[tuple[str, str]]]:
@@ -70,7 +71,7 @@ def _audited(data: bytes) -> tuple[bytes, set[tuple[str, str]]]:
             raise ValueError("it is compressed")
         entries = {name: archive.read(name) for name in set(archive.namelist())}
     schema = json.loads(entries["schema.json"], object_hook=_without_generator)
-    nodes, sizes = set(), dict[Any, int]()
+    nodes, sizes, trees = set(), dict[Any, int](), []
 
     def size(node: Any) -> int:
         """In bytes, at the least, with each part counted as often as it is referred to."""
@@ -81,6 +82,7 @@ def _audited(data: bytes) -> tuple[bytes, set[tuple[str, str]]]:
         nodes.add((node["__loader__"], name := f"{node['__module__']}.{node['__class__']}"))
         if node["__loader__"] not in TRUSTED:
             raise ValueError(f"it would call {name}")
+        trees.extend([node] * (node["__loader__"] == "TreeNode"))
         number, own = node.get("__id__"), size(list(node.values()))
         if number and number in sizes:
             return max(own, sizes[number])
@@ -89,6 +91,8 @@ def _audited(data: bytes) -> tuple[bytes, set[tuple[str, str]]]:
 
     if size(schema) > 2 * len(data):
         raise ValueError("its parts repeat without end")
+    for tree in trees:
+        upgrade_tree(tree, entries)
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as archive:
         for name, content in (entries | {"schema.json": json.dumps(schema).encode()}).items():
             archive.writestr(name, content)
