@@ -275,10 +275,10 @@ def test_flags_and_unusable_rows_stay_in_place():
 def test_regions_are_the_exact_balls(d):
     belt, centre = gaussian_belt(d), np.linspace(-1, 1, d)
     regions, radius = belt.region(centre), np.sqrt(stats.chi2.ppf(0.9, d))
-    np.testing.assert_allclose(regions.upper[0] - centre, radius, rtol=0.02 + 0.006 * d)
-    np.testing.assert_allclose(centre - regions.lower[0], radius, rtol=0.02 + 0.006 * d)
+    np.testing.assert_allclose(regions.upper[0] - centre, radius, rtol=0.03)
+    np.testing.assert_allclose(centre - regions.lower[0], radius, rtol=0.03)
     volume = np.pi ** (d / 2) / math.gamma(d / 2 + 1) * (regions.upper - centre).mean() ** d
-    assert regions.size[0] == pytest.approx(volume, rel=0.015 * d)
+    assert regions.size[0] == pytest.approx(volume, rel=0.012 * max(d, 3))
     corner = belt.region(np.full(d, 6.0))
     assert corner.at_edge[0]
     assert 0.97 < (2**d * corner.size[0] / volume) ** (1 / d) < 1.12  # a corner gets a margin

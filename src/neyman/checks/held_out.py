@@ -11,9 +11,11 @@ from neyman.data import Table
 from neyman.data.inputs import as_theta
 from neyman.data.pairs import Pairs, condition_names
 from neyman.data.results import Estimate
+from neyman.models.likelihood import NeuralLikelihood
 from neyman.numerics import Array
 
 _ESTIMATED = 20_000  # rows whose estimates are kept, for the report
+_SEARCHED = 2_500  # the same, where each estimate takes a search among many modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +35,8 @@ def run_check(model: Any, belt: Belt, pairs: Pairs) -> Check:
     order = np.random.default_rng(0).permutation(len(pairs))  # so that the first rows are typical
     names = (*pairs.names, *condition_names(belt.conditions, belt.schema))
     theta, summary = Table(np.hstack([pairs.theta, known])[order], names), summary[order]
-    estimate = (
-        model.estimate(pairs.x[order[:_ESTIMATED]]).of(belt.space.names) if model and model.training else None
-    )
+    rows = order[: _SEARCHED if isinstance(model, NeuralLikelihood) else _ESTIMATED]
+    estimate = model.estimate(pairs.x[rows]).of(belt.space.names) if model and model.training else None
     shuffled = pairs[order]
     return Check(theta, shuffled.weights, shuffled.groups, summary, _pvalues(belt, theta, summary), estimate)
 

@@ -24,7 +24,7 @@ from neyman.numerics.optimise import Batched, derivatives, search
 from neyman.numerics.samples import at_most, mean_and_error
 from neyman.numerics.threads import over_rows, serial_blas
 
-_INFORMATION_SCORES = 1.5e7  # a sharp likelihood takes many scores for each pair, and so gets fewer pairs
+_INFORMATION_SCORES = 8e6  # a sharp likelihood takes many scores for each pair, and so gets fewer pairs
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,8 +19,8 @@ _DEGREES = {1: 8, 2: 6, 3: 5, 4: 4, 5: 4, 6: 3, 7: 3, 8: 3}  # by the number of 
 _PLENTY = 20_000  # pairs; fewer get a lower degree
 _SHARED_BY = 2.5  # the null's freedom is that of several fits, and only some bear on any one level
 _ADDING_UP = 5  # axes, up to which their errors add in quadrature
-# Errors in the normal score that get no margin. One lengthens an interval more than the side of a region.
-_HARMLESS_IN_AN_INTERVAL, _HARMLESS_IN_A_REGION = 0.05, 0.025
+_HARMLESS = 0.05  # an error in the normal score, which costs an interval under 0.01 in coverage at 90%
+_HARMLESS_PER_AXIS = 0.03  # the same for a region, whose volume pays for a margin along every further axis
 _CAUTION = 1.6  # standard errors
 _MOST = 2.5  # σ
 
@@ -74,5 +74,5 @@ class Evidence:
 
 
 def safety_margin(error: Array, tested: int = 1) -> Array:
-    harmless = _HARMLESS_IN_AN_INTERVAL if tested == 1 else _HARMLESS_IN_A_REGION
+    harmless = _HARMLESS_PER_AXIS * (min(tested, _ADDING_UP) - 1) or _HARMLESS
     return (_CAUTION * (error - harmless)).clip(0, _MOST)
