@@ -284,6 +284,19 @@ def test_regions_are_the_exact_balls(d):
     assert 0.97 < (2**d * corner.size[0] / volume) ** (1 / d) < 1.12  # a corner gets a margin
 
 
+@pytest.mark.parametrize("d", [3, 4])
+def test_a_small_region_is_found_where_the_null_has_long_tails(d):
+    """Far from the region the p-value hardly falls, and its ripples must not lead the search astray."""
+    space, rng = (
+        ny.Space(**{f"t{i}": (0, 2_000 if i == 0 else 30) for i in range(d)}),
+        np.random.default_rng(0),
+    )
+    theta = space.sample(4_000, rng)
+    belt = ny.calibrate(distance, theta, theta + rng.standard_t(3, theta.shape), space=space)
+    regions = belt.region(x := space.sample(10, rng))
+    assert ((regions.lower <= x) & (x <= regions.upper)).all() and (regions.pieces == 1).all()
+
+
 def test_many_narrow_pieces_are_all_found():
     def simulate(theta, rng):
         return rng.normal(np.sin(24 * theta), 0.02)

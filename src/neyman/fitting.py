@@ -275,12 +275,15 @@ def _with_better_encoder(
 ) -> GaussianAnsatz:
     """Where the form of x is ambiguous, as that of a spectrum and a wide table are."""
     other = {key: each[1] for key, each in options.items() if len(each) > 1}
-    settings["members"], encoders = 1, (None, other[SOLE] if list(options) == [SOLE] else other)
-    entrants: list[dict[str, Any]] = [settings | {"encoder": encoder} for encoder in encoders]
-    trials = (partial(_ansatz, pairs.sample(_RACE), **entrant) for entrant in entrants)
-    winner = _better(*_side_by_side(*trials), unseen)
-    if len(pairs) > _RACE or (winner.encoder is None and len(pairs) < _FEW_PAIRS):
-        del settings["members"]
+    some, encoder = pairs.sample(_RACE), other[SOLE] if list(options) == [SOLE] else other
+    alone: Any = settings | {"members": 1}
+    # The first candidate gets a short trial, since it is slow to give up where it is the wrong one.
+    usual, rival = _side_by_side(
+        partial(_ansatz, some, **{"max_steps": _TRIAL // 2} | alone),
+        partial(_ansatz, some, **alone | {"encoder": encoder}),
+    )
+    winner = _better(usual, rival, unseen)
+    if winner is usual or len(pairs) > _RACE:
         winner = _ansatz(pairs, **settings | {"encoder": winner.encoder})
     slow = winner.encoder is not None and _has_normal_pulls(winner, unseen)
     return winner if slow else _with_more_peaks(winner, pairs, unseen)

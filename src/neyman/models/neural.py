@@ -114,8 +114,8 @@ def train_network(
     scale = Scale.of_parameters(sample.theta, pairs.range, True) if warp else Scale.of(sample.theta, False)
     readers, trunk, features = build_encoders(sample.x.load(), pairs.schema, encoder, periodic, rng)
     if pixels := any(isinstance(module, Pyramid) for module in trunk.modules.values()):
-        # So sharp a likelihood has few rivals among the other pairs.
-        objective = replace(objective, trace=0.1)
+        # So sharp a likelihood has few rivals among the other pairs, and its flanks learn noise from them.
+        objective = replace(objective, trace=0.1, plainness=10.0)
     encoded = not _all_tables(trunk)
     batches = Batches(readers, scale, 8 if encoded else 32, objective.group)
 

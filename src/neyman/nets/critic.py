@@ -26,6 +26,7 @@ class Objective:
     group: int = 1
     l1: float = 0.0
     trace: float = 0.002  # of the density, that stays in the loss after the warm-up
+    plainness: float = 1.0  # how much the head's own penalty counts
 
     def _table(self, head: Any, others: Any, summary: Any) -> Any:
         """(group, groups, group) scores, in whichever layout XLA runs faster."""
@@ -45,7 +46,7 @@ class Objective:
 
         others = jnp.moveaxis(theta.reshape(-1, self.group, theta.shape[1]), 1, 0)[:, :, None]
         table = self._table(critic.head, others, summary)
-        penalty = critic.head.penalty(summary)
+        penalty = self.plainness * critic.head.penalty(summary)
         if critic.slope is not None:
             slope = critic.slope(features).reshape(-1, self.group, theta.shape[1])
             centre = critic.head.peaks(summary).centre[:, 0].T.reshape(slope.shape)

@@ -29,6 +29,9 @@ from neyman.statistics import Statistic
 
 REVISION = 2  # raise it with any change to what is fitted or how it is used: older files then calibrate again
 TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
+# Past this excess, only the statistic counts: ripples of the null would pass for dips worth a look.
+_FAR_OUTSIDE = 3.0
+_HOPELESS = 16  # times the statistic's greatest value in any pair; no margin reaches that far
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,9 +227,32 @@ class LearnedNull(CalibratedNull):
         return over_rows(bisect, len(theta), self._cost)
 
     def excess(self, summary: Array, conditions: Array, level: float) -> Batched:
-        scores = self.scores(summary, conditions)
-        if len(self.axes) > 2 or conditions.shape[1] or self.allowed:
-            return lambda rows, points: score_excess(scores(rows, points), level)
+        tabled = len(self.axes) <= 2 and not conditions.shape[1] and not self.allowed
+        roughly, boxes = self._by_table(level) if tabled else self._by_statistic, self._boxes(summary)
+
+        def excess(rows: Array, points: Array) -> Array:
+            t = self.statistic.evaluate(points, summary[rows, None])
+            result, doubtful = roughly(points, t)
+            if doubtful is not None and doubtful.any():
+                row, at = np.nonzero(doubtful)
+                own, theta = rows[row], points[row % len(points), at]
+                exact = score_excess(self._scores(theta, t[row, at], boxes[own], conditions[own]), level)
+                share = (exact - _FAR_OUTSIDE + 1).clip(0, 1)
+                result[row, at] = exact.clip(max=_FAR_OUTSIDE) + share * (
+                    result[row, at] - _FAR_OUTSIDE
+                ).clip(0)
+            return result
+
+        return excess
+
+    def _by_statistic(self, points: Array, t: Array) -> tuple[Array, Array]:
+        """The excess where a θ is far outside, and where it may not be."""
+        least, typical, greatest = self.span
+        height = (t - least).clip(0, 1e100)
+        return _FAR_OUTSIDE + height / ((typical - least) or 1), height <= _HOPELESS * (greatest - least)
+
+    def _by_table(self, level: float) -> Callable[[Array, Array], tuple[Array, Array | None]]:
+        """From θ and the statistic to the excess by a table, and to where that is in doubt."""
         if level not in self._tables:
             if len(self._tables) > 16:
                 self._tables.clear()
@@ -238,23 +264,17 @@ class LearnedNull(CalibratedNull):
         inverse = 1 / (table - floor).clip(1e-300)
         usual = np.median(inverse)
         # With recurring outcomes the critical value jumps and ties, so near it the table cannot decide.
-        doubt = morphological_gradient(np.log(inverse), size=3) + 2e-3 if self.atoms else None
+        blur = morphological_gradient(np.log(inverse), size=3) + 2e-3 if self.atoms else None
 
-        def excess(rows: Array, points: Array) -> Array:
-            index = self._index(points)
+        def roughly(points: Array, t: Array) -> tuple[Array, Array | None]:
+            index, value = self._index(points), t - floor
             scale = map_coordinates(inverse, index, order=1, mode="nearest")
-            value = self.statistic.evaluate(points, summary[rows, None]) - floor
-            # Far outside, ripples of the critical value would pass for dips that need a closer look.
-            result = np.minimum(value * scale, 3 + value * np.maximum(usual / 2, scale / 4)) - 1
-            if doubt is not None:
-                row, at = np.nonzero(
-                    np.abs(np.log((value * scale).clip(1e-300))) < doubt[*index.round().astype(int)]
-                )
-                exact = scores(rows[row], points[row % len(points), at, None])
-                result[row, at] = score_excess(exact[:, 0], level)
-            return result
+            result = np.minimum(value * scale, _FAR_OUTSIDE + value * np.maximum(usual / 2, scale / 4)) - 1
+            if blur is None:
+                return result, None
+            return result, np.abs(np.log((value * scale).clip(1e-300))) < blur[*index.round().astype(int)]
 
-        return excess
+        return roughly
 
     def scores(self, summary: Array, conditions: Array) -> Batched:
         """The normal score of each row's p-value, at any θ."""
