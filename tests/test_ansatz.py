@@ -162,3 +162,13 @@ def test_repeated_calls_keep_no_memory(model):
         tracemalloc.stop()
     assert later == arrays
     assert last - first < 100_000  # bytes; one analysis holds several times as many
+
+
+def test_a_few_pairs_of_many_columns_are_not_memorised():
+    def pairs(n, rng):
+        theta = rng.uniform(-5, 5, (n, 1))
+        return theta, rng.normal(theta * np.eye(12)[0])
+
+    rng = np.random.default_rng(0)
+    model, (theta, x) = ny.GaussianAnsatz(members=5).fit(*pairs(550, rng)), pairs(2_000, rng)
+    assert np.std(model.estimate(x).value - theta) < 1.15

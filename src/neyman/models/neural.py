@@ -157,15 +157,22 @@ def train_network(
         )
         endless = batches.endless(training, shares, rng)
         result, history, (before, after) = train(critic, objective, endless, runs, plan, focus)
+        lost = after - before
+        if free and not learning_rate and lost.mean() > max(0.1, 3 * standard_error(lost, plan.repeats)):
+            # It has memorised a few pairs, and the straight line that it started from is better.
+            return replace(critic, slope=None), replace(history, kept_step=0)
         # Each contrast is zero for a network that ignores x.
-        if objective.loss not in (None, "logistic") and after.mean() > 0.5 + 3 * standard_error(after, 1):
+        if objective.loss not in (None, "logistic") and after.mean() > 0.5 + 3 * standard_error(
+            after, plan.repeats
+        ):
             raise Diverged("Training diverged: the network is worse than none. Lower the learning_rate.")
-        if not free or before.mean() + 3 * standard_error(before, 1) > min(4 * after.mean(), -0.1):
-            return result, history
-        if learning_rate:
+        if (
+            free
+            and learning_rate
+            and before.mean() + 3 * standard_error(before, 1) < min(4 * after.mean(), -0.1)
+        ):
             raise Diverged("Training ended little better than a constant guess. Lower the learning_rate.")
-        # It has memorised the pairs, and the straight line that it started from is far better.
-        return replace(critic, slope=None), replace(history, kept_step=0)
+        return result, history
 
     critic, history = trained(held, training)
     fellows = tuple(trained(*held_out(pairs, split_rng))[0] for _ in range(members - 1))
