@@ -58,7 +58,7 @@ _HOPELESS = 0.1  # nats behind, from which a model gets no second try
 _MOST_FORWARD = 48  # columns of x whose distribution is worth trying to learn
 _TRIAL = 3_000  # steps; half as many outlast the warm-up
 _MEMBERS = 5
-_CLEARLY_SHORTER = 0.97  # the mean size of regions, over that of the likelihood ratio's
+_CLEARLY_SHORTER = 0.98  # the mean size of regions, over that of the likelihood ratio's
 _STATISTICS: dict[str, Callable[..., Statistic]] = {
     f.__name__: f for f in (likelihood_ratio, waldo, bayes_factor, posterior_density)
 }

@@ -22,7 +22,7 @@ _ADDING_UP = 5  # axes, up to which their errors add in quadrature
 _HARMLESS = 0.05  # an error in the normal score, which costs an interval under 0.01 in coverage at 90%
 _HARMLESS_PER_AXIS = 0.03  # the same for a region, whose volume pays for a margin along every further axis
 _CAUTION = 1.6  # standard errors
-_MOST = 2.5  # σ
+_MOST_PER_AXIS = 0.5  # σ; a corner can lie far from every pair, while the end of a line cannot
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +70,9 @@ class Evidence:
 
     def margin(self, points: Array, tested: int) -> Array:
         """(n,) what is taken off the normal score of a p-value for this many parameters."""
-        return safety_margin(self.error(points) * np.sqrt(self.detail), tested)
+        return safety_margin(self.error(points) * np.sqrt(self.detail), tested, points.shape[1])
 
 
-def safety_margin(error: Array, tested: int = 1) -> Array:
+def safety_margin(error: Array, tested: int = 1, axes: int = 1) -> Array:
     harmless = _HARMLESS_PER_AXIS * (min(tested, _ADDING_UP) - 1) or _HARMLESS
-    return (_CAUTION * (error - harmless)).clip(0, _MOST)
+    return (_CAUTION * (error - harmless)).clip(0, _MOST_PER_AXIS * min(axes, _ADDING_UP))
