@@ -1,4 +1,4 @@
-"""Many events from one voltage: the precision-weighted estimate, and intervals that shrink as 1/√n."""
+"""Many events from one voltage: the estimate, and intervals that shrink as 1/√n."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def main(scale: float = 1.0, folder: str | Path = ".") -> dict:
         SIZES, regions.lower[:, 0], regions.upper[:, 0], alpha=0.3, label="calibrated 68% interval"
     )
     ax.errorbar(
-        SIZES, estimate.value[:, 0], estimate.error[:, 0], fmt="o", label="precision-weighted estimate"
+        SIZES, estimate.value[:, 0], estimate.error[:, 0], fmt="o", label="estimate"
     )
     ax.axhline(TRUTH, color="grey", linestyle="--", label="true voltage")
     ax.set(xscale="log", xlabel="Events", ylabel="Voltage")

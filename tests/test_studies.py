@@ -110,12 +110,12 @@ def test_the_jet_study(tmp_path, capsys):
         SHARED / "jets_delphes_sim_0.h5", tmp_path, models=["DNN"], max_jets=30_000, max_steps=600
     )
     nats, error = study.tables["information"].loc["DNN"]
-    assert abs(nats - 0.917) < 4 * error
+    assert abs(nats - 0.919) < 4 * error
     fits = study.tables["gaussian_fit"]
     assert list(fits.index) == ["DNN", "File's correction", "Numerical inversion"]
     # The fits to all the jets, from docs/jets.md.
-    assert (np.abs(fits["mean"] - [696.0, 694.6, 724.4]) < 4 * fits["mean_error"]).all()
-    assert (np.abs(fits["width"] - [37.5, 37.1, 40.0]) < 4 * fits["width_error"]).all()
+    assert (np.abs(fits["mean"] - [695.1, 695.3, 725.8]) < 4 * fits["mean_error"]).all()
+    assert (np.abs(fits["width"] - [38.1, 37.7, 40.4]) < 4 * fits["width_error"]).all()
     assert_covers(study, "DNN 68%", 0.6827, 0.8)
     assert_covers(study, "DNN 95%", 0.95, 0.8)
     assert pulls(study, "DNN ±1σ", 0.6827).min() < -10

@@ -67,7 +67,8 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
     sentences.append(belt.null.method())
     if ranges:
         sentences.append(
-            f"Each p-value is the largest over a scan of the nuisances, {_listed(list(ranges.values()))}."
+            "Each p-value is the largest over the values of the nuisances that the observation allows, for "
+            f"{_listed(list(ranges.values()))}."
         )
     if conditions := list(checks[0].names[len(analysis.space) :]):
         sentences.append(f"The calibration is conditional on the known {_listed(conditions)}.")
