@@ -25,9 +25,7 @@ def main(scale: float = 1.0, folder: str | Path = ".") -> dict:
     ax.fill_between(
         SIZES, regions.lower[:, 0], regions.upper[:, 0], alpha=0.3, label="calibrated 68% interval"
     )
-    ax.errorbar(
-        SIZES, estimate.value[:, 0], estimate.error[:, 0], fmt="o", label="estimate"
-    )
+    ax.errorbar(SIZES, estimate.value[:, 0], estimate.error[:, 0], fmt="o", label="estimate")
     ax.axhline(TRUTH, color="grey", linestyle="--", label="true voltage")
     ax.set(xscale="log", xlabel="Events", ylabel="Voltage")
     ax.legend()

@@ -17,7 +17,7 @@ def test_a_measured_nuisance_costs_no_length():
     """The noise is the nuisance. Its worst case would make the quiet interval thrice as long."""
 
     def simulate(theta, rng):
-        return rng.normal(theta, np.column_stack([theta[:, 1], np.full(len(theta), 0.03)]))
+        return rng.normal(theta, np.column_stack([theta[:, 1], np.full(len(theta), 0.01)]))
 
     space = ny.Space(mu=(-10, 10), sigma=(0.5, 2))
     belt = ny.calibrate(

@@ -18,6 +18,7 @@ from neyman.numerics.samples import at_most
 from neyman.numerics.threads import over_rows
 
 _MOST_COLUMNS = 120  # of a summary; every statistic has what matters first
+_REACH = 2.5  # errors of the guess, from its place to a corner of the box
 _MOST_PLACES = 16
 _KNOTS = np.linspace(0.001, 0.999, 17)
 
@@ -46,7 +47,8 @@ class Allowed:
         unexplained = (variance / nuisances.var(axis=0).clip(1e-300)).clip(max=1)
         regression *= 1 + unexplained
         regression[0] -= unexplained * nuisances.mean(axis=0)
-        return replace(unfitted, regression=regression, unexplained=unexplained, noise=np.sqrt(variance / q))
+        noise = _REACH * np.sqrt(variance / q)
+        return replace(unfitted, regression=regression, unexplained=unexplained, noise=noise)
 
     def _features(self, summary: Array) -> Array:
         """Each column as it is, by its rank, and by its logarithm if it has one."""
