@@ -39,6 +39,22 @@ def test_a_bounded_likelihood_ratio_covers_on_the_bounds(name):
     assert np.abs(brute_force(belt, problem, theta, n=10_000) - 0.9).max() < allowance(0.9, 10_000, 2_500)
 
 
+@pytest.mark.parametrize("width", [150, 600])
+def test_a_sharp_likelihood_with_heavy_tails_covers_on_the_bounds(width):
+    def simulate(theta, rng):
+        return theta + rng.standard_t(3, theta.shape)
+
+    def ratio(theta, x):
+        return 4 * (np.log1p(distance(theta, x) / 3) - np.log1p(distance(x.clip(0, width), x) / 3))
+
+    space = ny.Space(mu=(0, width))
+    theta = space.sample(20_000, rng := np.random.default_rng(0))
+    belt = ny.calibrate(ratio, theta, simulate(theta, rng), space=space)
+    assert belt.null.edges.resolution == pytest.approx(1.5**0.5, rel=0.4)  # from Fisher's information
+    near = 20_000 * 2.5 / width  # pairs within 2σ of a bound
+    assert brute_force(belt, simulate, [0, 0.1, 1, width]).min() > 0.9 - allowance(0.9, 10_000, near)
+
+
 def test_two_dimensions_with_corners():
     problem = problems.gaussian(-5, 5, 2)
     belt = ny.calibrate(bounded(-5, 5), *problem.sample(30_000), space=problem.space)

@@ -44,8 +44,10 @@ class Edges:
         unit = 1.0 if 0.6 < unit < 1.6 or not unit > 0 else float(unit)
 
         against = statistic.against(summary[rows])
-        step = np.broadcast_to(space.width / 30, (2 * d, d))
-        for _ in range(4):  # the mean curvature across about one σ
+        # The mean curvature across about one σ. The step grows towards that: from above, it would land in
+        # a heavy tail, which curves the other way.
+        step = np.broadcast_to(space.width / 2_000, (2 * d, d))
+        for _ in range(6):
             steps = np.repeat(step, count, axis=0)
             centre = theta[rows].clip(space.lower + steps, space.upper - steps)
             each = derivatives(against, np.arange(len(rows)), centre, steps)[1].reshape(2 * d, count, d, d)
