@@ -84,7 +84,7 @@ def test_a_browser_shows_every_figure_and_names_as_text_within_its_width(report,
 
 def test_the_methods_paragraph_follows_the_analysis(analysis):
     text, references = paragraph(analysis)
-    assert "Gaussian Ansatz" in text and "likelihood ratio" in text and f"nuisances, {SCRIPT} in" in text
+    assert "Gaussian Ansatz" in text and "likelihood ratio" in text and f"allows, for {SCRIPT} in" in text
     assert f"{analysis.sizes['train']:,} pairs" in text and "discrete" not in text and "weighted" not in text
     assert list(dict.fromkeys(re.findall(r"\[\d\]", text))) == [entry[:3] for entry in references]
 
