@@ -32,6 +32,7 @@ from neyman.numerics.threads import over_rows
 MOST_COLUMNS = 1_000
 MODES = 4  # the most that are kept for one observation
 _GUESSES = 12
+_CLIMBING = 8  # a low cost for each row, so that many share the last steps, which only a few still take
 _ATLAS_DRAWS = 1 << 16
 
 
@@ -67,14 +68,27 @@ class Density:
         summary, box = summary[first], self._box(lower, upper)
         f = self._with_residuals(summary)
 
-        def find(rows: Array) -> Array:
+        def guesses(rows: Array) -> Array:
             starts, promise = self.atlas.guesses(self.features(Table(summary[rows])).astype(float), _GUESSES)
-            theta, heights = separate_summits(f, rows, starts.clip(*box), promise, *box, MODES)
+            starts, own = starts.clip(*box), summary[rows, None]
+            heights = self.network.log_density(
+                self._shape(starts.astype(np.float32), own), self._observed(own)
+            )
+            return np.dstack([starts, heights, promise])
+
+        def find(rows: Array) -> Array:
+            starts = over_rows(lambda some: guesses(rows[some]), len(rows), 256)
+            theta, heights = separate_summits(
+                f, rows, starts[..., :-2], starts[..., -2], starts[..., -1], *box, MODES
+            )
             found = np.concatenate([theta, heights[..., None]], axis=2).swapaxes(0, 1)
             return np.take_along_axis(found, np.argsort(-heights.T, axis=1)[..., None], axis=1)
 
-        found = over_rows(find, len(summary), 64)[same].swapaxes(0, 1)
-        return self._unscaled(found[..., :-1], lower, upper), found[..., -1]
+        found = over_rows(find, len(summary), _CLIMBING).swapaxes(0, 1)
+        theta, heights = self._unscaled(found[..., :-1], lower, upper), found[..., -1]
+        # The climb was in single precision, and the statistic must be exactly 0 at the best fit.
+        heights[0] = over_rows(lambda rows: self.score(theta[0, rows], summary[rows]), len(summary), 32)
+        return theta[:, same], heights[:, same]
 
     def profile(self, starts: Array, summary: Array, top: Array, box: Space, free: list[int]) -> Array:
         """(n,) the highest scores that the `free` parameters reach. Those far below `top` are rough."""
@@ -82,13 +96,13 @@ class Density:
         return over_rows(
             lambda rows: climb(f, rows, scaled[rows].clip(*ends), *ends, free, top[rows]).height,
             len(starts),
-            32,
+            _CLIMBING,
         )
 
     def covariance(self, theta: Array, summary: Array) -> Array:
         """(n, d, d) from Fisher's information, in the units of θ."""
         f, scaled, free = self._with_residuals(summary), self.scale(theta), list(range(theta.shape[1]))
-        curvature = over_rows(lambda rows: slopes(f, rows, scaled[rows], free).curvature, len(theta), 32)
+        curvature = slopes(f, np.arange(len(theta)), scaled, free).curvature
         slope = self.scale.slope(scaled)
         return np.linalg.inv(curvature) * slope[:, None] * slope[..., None]
 
@@ -136,7 +150,7 @@ class Density:
         observed = self._observed(summary[:, None])
 
         def f(rows: Array, points: Array) -> tuple[Array, Array]:
-            shape = self._shape(points, summary[rows, None])
+            shape = self.network.shape_nearby(self.inputs(points, summary[rows, None]))
             return self.network.with_residuals(shape, Observed(*(part[:, rows] for part in observed)))
 
         return f

@@ -96,9 +96,25 @@ class Forward(eqx.Module):
 
     def shape(self, inputs: Any) -> Shape:
         """At (..., d + g) inputs."""
+        rows = inputs.reshape(np.prod(inputs.shape[:-1], dtype=int), inputs.shape[-1])
+        return self._shape_from(self.network.transposed(self._features(rows)), inputs)
+
+    def shape_nearby(self, inputs: Array) -> Shape:
+        """`shape`, at (n, m, d + g) inputs that lie a tiny step from each row's first. The layers then run
+        once a row, and in single precision."""
+        features = self._features(inputs[:, 0].astype(np.float32))
+        steps = (inputs[:, 1:] - inputs[:, :1]).swapaxes(0, 1).astype(np.float32)
+        sines, cosines = np.split(features[:, len(self.direct) :], 2, axis=1)
+        d, waves = self.frequencies.shape
+        turns = np.repeat(steps[..., :d], waves, axis=2) * self.frequencies.ravel()
+        changes = np.concatenate([steps * np.array(self.direct), turns * cosines, -turns * sines], axis=2)
+        outputs = self.network.linearised(features, changes)
+        return self._shape_from(outputs.reshape(len(outputs), inputs[..., 0].size), inputs)
+
+    def _shape_from(self, outputs: Any, inputs: Any) -> Shape:
         xp, lead, m = inputs.__array_namespace__(), inputs.shape[:-1], self.components
         inputs = inputs.reshape(np.prod(lead, dtype=int), inputs.shape[-1])
-        outputs = xp.split(self.network.transposed(self._features(inputs)), np.cumsum(self._sizes)[:-1])
+        outputs = xp.split(outputs, np.cumsum(self._sizes)[:-1])
         shift, sharpness, skew, left, right, across, coupling = (
             part.reshape(len(part) // m, m, *lead) for part in outputs[:7]
         )

@@ -50,6 +50,16 @@ class MLP(eqx.Module):
             inputs = activate(layer(inputs), self.relu)
         return self.layers[-1].weight.T @ inputs.T + self.layers[-1].bias[:, None]
 
+    def linearised(self, inputs: Any, changes: Any) -> Any:
+        """(outputs, n, 1 + m) at (n, k) NumPy inputs, and to first order after each of (m, n, k) changes."""
+        for layer in self.layers[:-1]:
+            before = layer(inputs)
+            gate = 0.5 + 0.5 * np.tanh(before / 2)
+            inputs, changes = before * gate, changes @ layer.weight
+            changes *= gate + inputs * (1 - gate)
+        outputs = self.layers[-1](inputs).astype(float)[None]
+        return np.concatenate([outputs, outputs + changes @ self.layers[-1].weight]).T.copy()
+
 
 def activate(inputs: Any, relu: bool = False) -> Any:
     xp = inputs.__array_namespace__()

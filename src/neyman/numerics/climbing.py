@@ -1,6 +1,7 @@
 """Maxima of many log-likelihoods at once, by Fisher scoring inside a box.
 
 ``f(rows, points)`` gives (n, m) heights, and (r, n, m) residuals whose slopes J make the curvature JᵀJ.
+Each row's m points lie within a tiny step of one another.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neyman.numerics import Array
+from neyman.numerics.threads import over_rows
 
 WithResiduals = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -29,10 +31,17 @@ class Place(NamedTuple):
 def slopes(f: WithResiduals, rows: Array, theta: Array, free: list[int]) -> Place:
     """Along the `free` coordinates. A little curvature is added, so that no step is longer than the box."""
     stencil = _STEP * np.eye(theta.shape[1] + 1, theta.shape[1], -1)[[0, *(j + 1 for j in free)]]
-    heights, residuals = f(rows, theta[:, None] + stencil)
-    jacobian = np.moveaxis(residuals[..., 1:] - residuals[..., :1], 0, 2) / _STEP
-    curvature = jacobian @ jacobian.swapaxes(1, 2) + np.eye(len(free)) / 4
-    return Place(theta, heights[:, 0], (heights[:, 1:] - heights[:, :1]) / _STEP, curvature)
+
+    def table(some: Array) -> Array:
+        heights, residuals = f(rows[some], theta[some, None] + stencil)
+        jacobian = np.moveaxis(residuals[..., 1:] - residuals[..., :1], 0, 2) / _STEP
+        return np.hstack([heights, (jacobian @ jacobian.swapaxes(1, 2)).reshape(len(some), len(free) ** 2)])
+
+    height, nearby, products = np.split(
+        over_rows(table, len(rows), 20 * len(stencil)), [1, len(stencil)], axis=1
+    )
+    curvature = products.reshape(-1, len(free), len(free)) + np.eye(len(free)) / 4
+    return Place(theta, height[:, 0], (nearby - height) / _STEP, curvature)
 
 
 def climb(
@@ -65,16 +74,23 @@ def climb(
 
 
 def separate_summits(
-    f: WithResiduals, rows: Array, starts: Array, promise: Array, lower: Array, upper: Array, most: int
+    f: WithResiduals,
+    rows: Array,
+    starts: Array,
+    heights: Array,
+    promise: Array,
+    lower: Array,
+    upper: Array,
+    most: int,
 ) -> tuple[Array, Array]:
     """(most, n, d) maxima and their heights, which are -∞ where there are fewer.
 
-    `starts` are (n, m, d), with the log of their `promise`. One that lies on the flank of a maximum that has
+    `starts` are (n, m, d), with their `heights` and the log of their `promise`. One that lies on the flank of a maximum that has
     been found is not climbed from.
     """
     n, _, d = starts.shape
     found, tops = np.repeat(starts[None, :, 0], most, axis=0), np.full((most, n), -np.inf)
-    heights, open_ = f(rows, starts)[0], promise > promise.max(axis=1, keepdims=True) - _HOPELESS
+    open_ = promise > promise.max(axis=1, keepdims=True) - _HOPELESS
     for turn in range(most):
         if not len(w := np.flatnonzero(open_.any(axis=1))):
             break
