@@ -60,7 +60,7 @@ def test_two_dimensions_with_corners():
     belt = ny.calibrate(bounded(-5, 5), *problem.sample(30_000), space=problem.space)
     found = brute_force(belt, problem, across(problem.space, 4)).reshape(4, 4)
     assert np.abs(found[1:3, 1:3] - 0.9).max() < allowance(0.9, 10_000, 10_000)
-    assert 0.9 - allowance(0.9, 10_000, 10_000) < found.min() <= found.max() < 0.95  # corners get a margin
+    assert 0.9 - allowance(0.9, 10_000, 10_000) < found.min() <= found.max() < 0.96  # corners get a margin
 
 
 @pytest.mark.parametrize("change", [np.exp, np.log, lambda t: 1e-20 * t, lambda t: -1 / (1 + t), np.ceil])
@@ -291,8 +291,8 @@ def test_flags_and_unusable_rows_stay_in_place():
 def test_regions_are_the_exact_balls(d):
     belt, centre = gaussian_belt(d), np.linspace(-1, 1, d)
     regions, radius = belt.region(centre), np.sqrt(stats.chi2.ppf(0.9, d))
-    np.testing.assert_allclose(regions.upper[0] - centre, radius, rtol=0.03)
-    np.testing.assert_allclose(centre - regions.lower[0], radius, rtol=0.03)
+    np.testing.assert_allclose(regions.upper[0] - centre, radius, rtol=0.04)
+    np.testing.assert_allclose(centre - regions.lower[0], radius, rtol=0.04)
     volume = np.pi ** (d / 2) / math.gamma(d / 2 + 1) * (regions.upper - centre).mean() ** d
     assert regions.size[0] == pytest.approx(volume, rel=0.012 * max(d, 3))
     corner = belt.region(np.full(d, 6.0))

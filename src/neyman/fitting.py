@@ -18,7 +18,7 @@ from neyman.belt.calibrate import (
     extended,
     parameters_taken,
 )
-from neyman.belt.further_draws import default_proposal, on_bounds
+from neyman.belt.further_draws import default_proposal, on_bounds, where_it_matters
 from neyman.checks.held_out import run_check
 from neyman.data.blocks import SOLE
 from neyman.data.glossary import explained, parameters_of
@@ -35,6 +35,7 @@ from neyman.models.rivalry import advantage
 from neyman.nets.encoders import encoders_for, suitable
 from neyman.nets.pixels import ImageNetwork, SeriesNetwork
 from neyman.nets.training import Diverged
+from neyman.numerics import Array
 from neyman.numerics.samples import at_most
 from neyman.numerics.smoothing import Axis
 from neyman.numerics.threads import in_background
@@ -120,7 +121,7 @@ def fit(
             theta, x = simulate(
                 simulator,
                 space,
-                n - at_bounds * (1 + chooses),
+                n - at_bounds * (1 + 3 * chooses),
                 seed=seed,
                 proposal=proposal,
                 executor=workers,
@@ -131,14 +132,14 @@ def fit(
         pairs, notes = screened(
             theta, x, weights=weights, given=given, groups=groups, space=space, schema=schema
         )
-        pairs.require(LEAST_PAIRS - 2 * at_bounds, "fit")
+        pairs.require(LEAST_PAIRS - 4 * at_bounds, "fit")
         training, calibration, checking = pairs.split(_shares(pairs) if trains else [0, 0.8], rng)
         if space is None:  # nothing is claimed where no calibration pair lies
             space = Space.around(pairs.names, calibration.theta)
             checking = checking[space.contains(checking.theta, SLACK)]
         check_filled(calibration, space)
         wanted = space.of_interest(interest)
-        ordinary, unseen = training, _taken(calibration, wanted)
+        ordinary, unseen, drawn = training, _taken(calibration, wanted), len(calibration)
         if simulator is not None:
             for_null = on_bounds(space, at_bounds, rng, proposal)
             for_model = on_bounds(space, at_bounds * chooses, rng, proposal)
@@ -146,19 +147,26 @@ def fit(
             training = replace(training, dropped=calibration.dropped)
             training = extended(training, simulator, for_model, (seed, 6), workers)
 
-    if chooses:
-        model = best_model(training, calibration, wanted, encoder=encoder, periodic=periodic, seed=seed)
-        # A likelihood does not depend on where its θ lie, but the mean over them should not move.
-        learned = space.index(model.fitted.space.names)
-        model.training = replace(model.fitted, prior=Prior.of(ordinary.theta[:, learned], ordinary.weights))
-        unseen = calibration.of_parameters(learned)
-    elif model is not None and model.training is None:  # one that came trained only notes names and ranges
+        if chooses:
+            model = best_model(training, calibration, wanted, encoder=encoder, periodic=periodic, seed=seed)
+            # A likelihood does not depend on where its θ lie, but the mean over them should not move.
+            learned = space.index(model.fitted.space.names)
+            model.training = replace(
+                model.fitted, prior=Prior.of(ordinary.theta[:, learned], ordinary.weights)
+            )
+            unseen = calibration.of_parameters(learned)
+            if simulator is not None and at_bounds:
+                further = where_it_matters(model, calibration, space, wanted, 2 * at_bounds, rng)
+                calibration = extended(calibration, simulator, further, (seed, 7), workers)
+                training = replace(training, dropped=calibration.dropped)
+
+    if model is not None and model.training is None:  # one that came trained only notes names and ranges
         model = copy.copy(model).fit_pairs(_taken(ordinary, wanted) if trains else unseen)
     if model is not None and trains:
         model.require_informative(unseen)
     calibrated = partial(belt_from, pairs=calibration, space=space, interest=interest, seed=seed)
     if statistic is None and make is likelihood_ratio:
-        belt = _best_belt(model, calibrated)
+        belt = _best_belt(model, calibrated, unseen.theta[:drawn])
     else:
         belt = calibrated(make(model) if make else as_statistic(statistic))
     information = None
@@ -340,14 +348,17 @@ def _statistic_maker(statistic: Any, model: Any) -> Callable[[Any], Statistic] |
     return statistic if len(required) == 1 and required[0].kind is not required[0].VAR_POSITIONAL else None
 
 
-def _best_belt(model: Any, calibrated: Callable[[Statistic], Belt]) -> Belt:
-    """Of the likelihood ratio, or of the Bayes factor if that gives clearly shorter regions."""
+def _best_belt(model: Any, calibrated: Callable[[Statistic], Belt], theta: Array) -> Belt:
+    """Of the likelihood ratio, or of the Bayes factor if that gives clearly shorter regions.
+
+    `theta` is that of the first calibration pairs: those that came from the user's own distribution.
+    """
     usual: Any = calibrated(likelihood_ratio(model))
     pairs = usual.pairs
     # Only pairs that crowd into part of a 1-D space give the Bayes factor more power.
-    if len(pairs.space) > 1 or Axis.of(pairs.theta[:, 0], *pairs.space.lower, *pairs.space.upper).is_even:
+    if len(pairs.space) > 1 or Axis.of(theta[:, 0], *pairs.space.lower, *pairs.space.upper).is_even:
         return usual
-    other, rows = calibrated(bayes_factor(model)), at_most(1_000, len(pairs.theta))
+    other, rows = calibrated(bayes_factor(model)), at_most(1_000, len(theta))
 
     def mean_size(belt: Any) -> float:
         return belt.region_sizes(belt.pairs.summary[rows], pairs.conditions[rows], 0.9) @ pairs.weights[rows]

@@ -124,8 +124,8 @@ def toys(
     """A `Belt` by direct Monte Carlo, which simulates afresh at each θ that it tests.
 
     Its p-value, (1 + toys with T ≥ t) / (1 + n), is valid for any n. With nuisances, it is the largest over
-    9 to 32 values of them. A region stops early at each θ that is clearly in or out, and so spends its
-    simulations near the end points.
+    up to 33 values of them that the observation allows. A region stops early at each θ that is clearly in or
+    out, and so spends its simulations near the end points.
 
     Args:
         statistic: what is tested, such as `likelihood_ratio(model)` or `waldo(model)`; or your own

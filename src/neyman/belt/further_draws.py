@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from neyman.belt.belt import Belt
-from neyman.data.axes import Bounds, Periodic
+from neyman.belt.limits import no_signal
+from neyman.data.axes import Bounds, Log, Periodic
+from neyman.data.pairs import Pairs
 from neyman.data.space import Space
+from neyman.data.straightening import Straightening
 from neyman.numerics import Array
 from neyman.numerics.smoothing import Basis, Smoother
 
+_MEASURED = 2_000  # pairs whose errors show where the likelihood is sharp
 _DECADES = 300  # the ratio of plain bounds from which uniform draws would leave the low end unseen
 
 
@@ -44,6 +48,30 @@ def on_bounds(space: Space, n: int, rng: np.random.Generator, proposal: Any = No
     pushed = (rng.random(theta.shape) < rng.random((n, 1)) ** 2) & ~space.are(Periodic)
     pushed[np.arange(n), rng.choice(bounded, n)] = True
     return np.where(pushed, np.where(rng.random(theta.shape) < 0.5, space.lower, space.upper), theta)
+
+
+def where_it_matters(
+    model: Any, pairs: Pairs, space: Space, wanted: list[int], n: int, rng: np.random.Generator
+) -> Array:
+    """Draws for a trained model's null: where its likelihood is sharpest, and where limits are set."""
+    some, scale = pairs.sample(_MEASURED), Straightening(space.logarithmic_for(pairs.theta))
+    estimate, (lower, upper) = model.estimate(some.x), (scale.straight.lower, scale.straight.upper)
+    taken = space.index(estimate.names)
+    stretch = np.where(scale.space.are(Log), some.theta, 1)[:, taken]
+    sharpness = np.nan_to_num(np.prod(stretch / estimate.error.clip(1e-100), axis=1))
+    sharpness = sharpness.clip(max=np.quantile(sharpness, 0.98)) + 1e-300
+    chosen = scale(some.theta[rng.choice(len(some), n, p=sharpness / sharpness.sum())])
+    moved = rng.normal(chosen, (upper - lower) * len(some) ** (-1 / len(space)) / 2)
+    inside = (lower <= moved) & (moved <= upper)
+    theta = scale.invert(np.where(inside, moved, chosen))
+    if len(wanted) == 1 and not space.are(Periodic)[j := wanted[0]]:
+        # Limits lie within a few errors of no signal, and the model may be far too blunt there to tell.
+        null, half = no_signal(space.select(wanted), None, 1), n // 2
+        nearest = np.argsort(np.abs(some.theta[:, j] - null))[:30]
+        error = np.nan_to_num(np.median(estimate.error[nearest, taken.index(j)]))
+        steps = np.where(np.arange(half) % 2, rng.uniform(0, 4, half), 10 ** rng.uniform(-2, 0, half))
+        theta[:half, j] = null + steps * min(error, (space.upper[j] - null) / 4)
+    return space.rounded(theta)
 
 
 def adaptive_draws(belt: Belt, space: Space, n: int, observed: Any, rng: np.random.Generator) -> Array:

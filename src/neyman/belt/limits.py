@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from neyman.data.results import Result, flag_text
 from neyman.data.space import Space
-from neyman.null.one_sided import BAND
+from neyman.null.one_sided import BAND, band_of
 from neyman.null.protocol import LEAST_BEYOND, CalibratedNull
 from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows, in_place
@@ -22,8 +22,8 @@ class Limits(Result):
     """(n,) limits in `value`, in the units of θ, and those `expected` with no signal, at -2σ to +2σ.
 
     `beyond_space`: every value up to the bound is allowed, so the limit lies further out, and `value` is
-    infinite. `empty`: every value is excluded, and `value` is NaN. `is_bound`: the observation is rarer than
-    the simulations can resolve, so `value` is the weaker limit of one that is less rare.
+    infinite. `empty`: every value is excluded, and `value` is NaN. `is_bound`: the simulations cannot
+    resolve so rare an observation, or so small a limit, and `value` is weaker than it need be.
     """
 
     name: str
@@ -100,7 +100,7 @@ def limits(
 ) -> Limits:
     """``invert(excess, n)`` gives the pieces of n regions."""
     level, space, direction = tests.check(level), tests.space, tests.statistic.direction
-    null, far = _no_signal(space, null, direction), (space.upper if direction > 0 else space.lower)[0]
+    null, far = no_signal(space, null, direction), (space.upper if direction > 0 else space.lower)[0]
 
     def solve(summary: Array, conditions: Array) -> Array:
         """(n, 2): each limit, and whether it is only a bound."""
@@ -125,18 +125,18 @@ def limits(
             direction
             * solve(typical.reshape(-1, typical.shape[2]), np.empty((typical[..., 0].size, 0)))[:, 0]
         )
-        middle = np.sort(each.reshape(len(BAND), -1), axis=1)[:, typical.shape[1] // 2]
-        ordered = np.where(np.isnan(middle), np.nan, np.fmax.accumulate(middle))  # of two, the weaker is safe
+        ordered = band_of(each.reshape(typical.shape[:2]))
         expected = direction * ordered[::direction]
         value = np.where(found[:, 1] > 0, direction * np.fmax(direction * value, ordered[0]), value)
+    is_bound = (found[:, 1] > 0) | tests.too_near(null, value)
     side, flags = (
         "upper" if direction > 0 else "lower",
-        (np.isinf(value), np.isnan(value) & ~unusable, found[:, 1] > 0),
+        (np.isinf(value), np.isnan(value) & ~unusable, is_bound),
     )
     return Limits(space.names[0], side, level, cls, value, expected, *flags, unusual, unusable)
 
 
-def _no_signal(space: Space, null: float | None, direction: int) -> float:
+def no_signal(space: Space, null: float | None, direction: int) -> float:
     """By default it is 0, or else the bound from which signals start."""
     near, far = (float(end[0]) for end in (space.lower, space.upper)[::direction])
     null = (0.0 if direction * near <= 0 < direction * far else near) if null is None else null
@@ -146,7 +146,7 @@ def _no_signal(space: Space, null: float | None, direction: int) -> float:
 
 
 def significance(tests: CalibratedNull, chunks: Iterable[Any], null: float | None) -> Significance:
-    null = _no_signal(tests.space, null, 1)
+    null = no_signal(tests.space, null, 1)
 
     def pvalue(summary: Array, conditions: Array) -> Array:
         return tests.pvalue(np.full((len(summary), 1), null), summary, conditions)

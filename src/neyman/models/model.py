@@ -201,6 +201,10 @@ class RatioModel(Model):
         theta, value = search(self._negated(summary), len(summary), lower, upper)
         return theta, -value
 
+    def centre(self, summary: Array) -> Array | None:
+        """The (n, d) means of the likelihood, if it has any that no bound holds back."""
+        return None
+
     def _negated(self, summary: Array) -> Batched:
         return lambda rows, points: -self.score(points, summary[rows, None])
 

@@ -1,6 +1,7 @@
 """Models that are sums of Gaussians in θ: their maxima, and whether they have more than one."""
 
 import numpy as np
+from scipy.special import softmax
 
 from neyman.data import Blocks
 from neyman.data.glossary import explained
@@ -37,6 +38,11 @@ class GaussianSum(RatioModel):
         inverse = 1 / root if root.shape[-1] == 1 else np.linalg.inv(root)
         factor = inverse * scale.slope(centre)[..., None, :]
         return scale.invert(centre), np.einsum("...ki,...kj->...ij", factor, factor)
+
+    def centre(self, summary: Array) -> Array | None:
+        centres, covariance = self.peaks(summary)
+        masses = self.network.head.peaks(summary).height + np.linalg.slogdet(covariance)[1] / 2
+        return (softmax(masses, axis=0)[..., None] * centres).sum(axis=0)
 
     def best_fit(self, summary: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
         centres, covariance = self.peaks(summary)

@@ -18,6 +18,7 @@ from neyman.numerics.smoothing import Basis, Fit, Smoother
 UPPER_TAIL = np.array([0.0, 0.45, 0.85, 1.25, 1.65, 2.2])
 BOTH_TAILS = np.array([-2.1, -1.55, -1.0, -0.45, 0.45, 1.0, 1.55, 2.1])
 _SHAPES = 4
+_TAIL = 2.0  # σ
 
 
 class Ranks(QuantileTable):
@@ -40,6 +41,21 @@ class Ranks(QuantileTable):
         width = min(np.ptp(self.quantiles[len(self.quantiles) // 4 :]), 1e280) or 1.0
         beyond = beyond.clip(-1e9 * width, 1e9 * width) / width
         return score + 2 * np.sign(beyond) * np.log1p(np.abs(beyond))
+
+    def steadied(self, size: float) -> Ranks:
+        """With each tail as that of a normal distribution, unless the `size` values show otherwise."""
+        scores = self.scores.copy()
+        for side in (-1, 1):
+            middle, start = np.interp([0, side * _TAIL], self.scores, self.quantiles)
+            tail = side * self.scores > _TAIL
+            z, normal = (
+                self.scores[tail],
+                side * _TAIL * (self.quantiles[tail] - middle) / ((start - middle) or 1),
+            )
+            error = np.sqrt(2 * np.pi * ndtr(-np.abs(z)) / size) * np.exp(z * z / 2)
+            miss = z - normal
+            scores[tail] = normal + miss * (1 - (2 * error) ** 2 / (miss**2).clip(1e-12)).clip(0)
+        return Ranks(self.quantiles, np.maximum.accumulate(scores))
 
     def straight(self, values: Array) -> Array:
         """The same for values that are about normal: past each end it keeps the slope of its last 2σ."""
@@ -82,16 +98,25 @@ class Conditional:
             previous, amounts = amounts, _monotone(smoother.values(coefficients[:, 2:]), knots, shapes)
             if np.abs(amounts - previous).max() < 0.15:
                 break
-        scores = Ranks.of(_reshaped(residual, amounts, knots, shapes), precision)
+        scores = Ranks.of(_reshaped(residual, amounts, knots, shapes), precision).steadied(precision.sum())
         basis, coefficients = smoother.basis.pruned(coefficients)
         return cls(basis, coefficients, knots, shapes, scores, sum(fit.freedom for fit in fits))
 
-    def at(self, points: Array) -> Callable[[Array], Array]:
+    def at(self, points: Array, margin: Array | None = None) -> Callable[[Array], Array]:
+        """From the number to its normal score, less `margin`."""
         fields = self.basis.predict(points, self.coefficients)
         spread, amounts = np.exp(fields[:, 1]), _monotone(fields[:, 2:], self.knots, self.shapes)
-        return lambda y: self.scores.straight(
-            _reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes)
-        )
+
+        def score(y: Array) -> Array:
+            residual = _reshaped((y - fields[:, 0]) / spread, amounts, self.knots, self.shapes)
+            if margin is None:
+                return self.scores.straight(residual)
+            # Where the distribution has a spike, a small error in its place is a large one in the score.
+            return np.minimum(
+                self.scores.straight(residual) - margin, self.scores.straight(residual - margin)
+            )
+
+        return score
 
 
 def _location_and_spread(smoother: Smoother, gram: Array, y: Array, precision: Array) -> list[Fit]:

@@ -2,7 +2,7 @@
 
 The less a distribution changes with θ, the better it is learned. So the statistic is first put on the scale
 where it changes least: its root, its ranks, or for one parameter its signed root, whose two tails are then
-added. `at(points)` gives a function from the statistic to its normal score.
+added. `at(points, margin)` gives a function from the statistic to its normal score.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,6 @@ from scipy.special import chdtri, ndtr, ndtri
 
 from neyman.null.conditional import BOTH_TAILS, UPPER_TAIL, Conditional, Ranks
 from neyman.null.edges import Edges
-from neyman.null.reweighting import Reweighted
 from neyman.numerics import Array
 from neyman.numerics.samples import at_most
 from neyman.numerics.smoothing import Smoother
@@ -34,12 +33,10 @@ class Root:
 class OneTail:
     scale: Root | Ranks | None
     edges: Edges | None
-    guess: Reweighted | None
     conditional: Conditional
 
-    def at(self, points: Array) -> Callable[[Array], Array]:
-        score, edges = self.conditional.at(points), self.edges
-        guess = self.guess.at(points[:, 0]) if self.guess else np.positive
+    def at(self, points: Array, margin: Array | None = None) -> Callable[[Array], Array]:
+        score, edges = self.conditional.at(points, margin), self.edges
         distances = edges.distances(points) if edges else points
 
         def scored(statistic: Array) -> Array:
@@ -48,7 +45,7 @@ class OneTail:
                 if self.scale is None
                 else self.scale(statistic.clip(-1e300, 1e300))
             )
-            return score(edges.unfold(y, distances) if edges else guess(y))
+            return score(edges.unfold(y, distances) if edges else y)
 
         return scored
 
@@ -59,16 +56,14 @@ class Signing:
 
     root: Root
     edges: Edges | None
-    guess: Reweighted | None
 
     def at(self, points: Array) -> Callable[[Array, Array], Array]:
-        guess = self.guess.at(points[:, 0]) if self.guess else np.positive
         distances = self.edges.distances(points) if self.edges else points
 
         def signed(statistic: Array, rising: Array) -> Array:
             if self.edges is None:
                 return np.where(rising, 1, -1) * self.root(statistic).clip(0)
-            return guess(self.edges.signed_root(statistic.clip(max=1e100), rising, distances))
+            return self.edges.signed_root(statistic.clip(max=1e100), rising, distances)
 
         return signed
 
@@ -78,13 +73,13 @@ class TwoTails:
     scale: Signing
     conditional: Conditional
 
-    def at(self, points: Array) -> Callable[[Array], Array]:
+    def at(self, points: Array, margin: Array | None = None) -> Callable[[Array], Array]:
         score, signed = self.conditional.at(points), self.scale.at(points)
 
         def scored(statistic: Array) -> Array:
             high, low = (score(signed(statistic, np.array(rising))) for rising in (True, False))
             tail = (ndtr(-high) + ndtr(low)).clip(1e-15, 1 - 1e-9)
-            return np.maximum(-ndtri(tail), np.minimum(high, -low) - 1)
+            return np.maximum(-ndtri(tail), np.minimum(high, -low) - 1) - (0 if margin is None else margin)
 
         return scored
 
@@ -96,7 +91,6 @@ def learn_continuous(
     precision: Array,
     edges: Edges | None,
     sides: tuple[Array, Array] | None,
-    guess: Reweighted | None,
     rng: np.random.Generator,
 ) -> OneTail | TwoTails:
     """`edges` is None for a statistic that is signed already. `sides` holds, for one parameter, the statistic
@@ -104,7 +98,7 @@ def learn_continuous(
     finite = np.isfinite(statistic)
     statistic = statistic.clip(statistic[finite].min(), statistic[finite].max())
     if edges is None:
-        return OneTail(None, None, None, Conditional.fit(smoother, statistic, precision, BOTH_TAILS))
+        return OneTail(None, None, Conditional.fit(smoother, statistic, precision, BOTH_TAILS))
     d, pile = len(edges.space), edges if edges.piles_up else None
     root = Root(0.0 if pile else min(float(statistic.min()), 0.0), edges.unit)
     ranks = Ranks.of(statistic, precision, lambda below: np.sqrt(chdtri(d, 1 - below)))
@@ -120,21 +114,17 @@ def learn_continuous(
             y = y + tied * noise * (scale(following) - y)
         if pile:
             y = pile.unfold(y, pile.distances(points), noise)
-        return OneTail(scale, pile, None, Conditional.fit(smoother, y, precision, UPPER_TAIL))
+        return OneTail(scale, pile, Conditional.fit(smoother, y, precision, UPPER_TAIL))
 
     if tied.mean() > 0.02 or not finite.all():
         return one_tail(ranks)
-    if guess and sides and not guess.signed:
-        y = over_rows(lambda rows: guess.at(points[rows, 0])(root(sides[0][rows])), len(points), 8)
-        return OneTail(root, None, guess, Conditional.fit(smoother, y.clip(-1), precision, UPPER_TAIL))
     if sides is None:
         fits: list[OneTail | TwoTails] = [one_tail(scale) for scale in (ranks, root)[: 1 if pile else 2]]
     else:
-        signing = Signing(root, pile, guess)
+        signing = Signing(root, pile)
         inset, (values, rising) = np.hstack([edges.inset(points[:, :1]), points[:, 1:]]), sides
         y = over_rows(lambda rows: signing.at(inset[rows])(values[rows], rising[rows]), len(inset), 8)
-        fits = [TwoTails(signing, Conditional.fit(smoother, y, precision, BOTH_TAILS))]
-        fits += [] if guess else [one_tail(ranks)]
+        fits = [TwoTails(signing, Conditional.fit(smoother, y, precision, BOTH_TAILS)), one_tail(ranks)]
     if len(fits) == 1:
         return fits[0]
     return min(fits, key=lambda fit: _akaike(fit, points, statistic, precision))

@@ -17,12 +17,14 @@ from neyman.numerics.threads import over_rows
 
 _DEGREES = {1: 8, 2: 6, 3: 5, 4: 4, 5: 4, 6: 3, 7: 3, 8: 3}  # by the number of axes; more get a parabola each
 _PLENTY = 20_000  # pairs; fewer get a lower degree
-_SHARED_BY = 2.5  # the null's freedom is that of several fits, and only some bear on any one level
+_BLUR = 0.07  # σ, at 30,000 pairs: what a smooth fit misses, across several axes or beside discrete outcomes
+_FLAT = 12  # effective coefficients, which noise alone can give a fit
+_CAUTION = 3.0  # standard errors, for the model's error and the null's together
 _ADDING_UP = 5  # axes, up to which their errors add in quadrature
-_HARMLESS = 0.05  # an error in the normal score, which costs an interval under 0.01 in coverage at 90%
-_HARMLESS_PER_AXIS = 0.03  # the same for a region, whose volume pays for a margin along every further axis
-_CAUTION = 1.6  # standard errors
-_MOST_PER_AXIS = 0.5  # σ; a corner can lie far from every pair, while the end of a line cannot
+_MOST = {
+    1: 0.5,
+    2: 1.5,
+}  # σ, and 2.5 with more axes: a corner can lie far from every pair, but no end of a line
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +33,14 @@ class Evidence:
     upper: Array
     orders: Array  # (terms, axes) of Legendre polynomials
     root: Array  # (terms, terms), of the covariance of their coefficients
-    detail: float  # how many such errors add up
+    usual: float  # the error among the pairs themselves
+    least: float  # the margin there
+    caution: float  # the margin for each unit of further error
 
     @classmethod
-    def of(cls, points: Array, precision: Array, space: Space, freedom: float) -> Evidence:
-        """`points` hold θ, which `space` bounds, and then any conditions. The null's fit used `freedom`."""
+    def of(cls, points: Array, precision: Array, space: Space, freedom: float, blurred: float) -> Evidence:
+        """`points` hold θ, which `space` bounds, and then any conditions. The null's fit used `freedom`, and
+        `blurred` is the share of `_BLUR` that it is open to."""
         d, lower, upper = points.shape[1], points.min(axis=0), points.max(axis=0)
         lower[: len(space)], upper[: len(space)] = space.lower, space.upper
         degree = max(round(_DEGREES.get(d, 2) * min(precision.sum() / _PLENTY, 1) ** 0.2), 2)
@@ -44,11 +49,17 @@ class Evidence:
         orders = orders if d in _DEGREES else orders[(orders > 0).sum(axis=1) < 2]
         orders = orders[(orders < [len(np.unique(values)) for values in points.T]).all(axis=1)]
         rows, upper = at_most(40_000, len(points)), np.where(upper > lower, upper, 2 * np.abs(lower) + 1)
-        design = cls(lower, upper, orders, np.empty(0), 1.0)._design(points[rows])
+        design = cls(lower, upper, orders, np.empty(0), 0.0, 0.0, 0.0)._design(points[rows])
         gram = (design * precision[rows]) @ design.T * precision.sum() / precision[rows].sum()
         prior = np.diag((1.0 + orders.sum(axis=1)) ** 2)  # finer detail is fainter
-        detail = max(min(d, _ADDING_UP), freedom / (_SHARED_BY * len(orders)))
-        return cls(lower, upper, orders, np.linalg.inv(np.linalg.cholesky(gram + prior)), detail)
+        root, size = np.linalg.inv(np.linalg.cholesky(gram + prior)), precision.sum()
+        # A null that is the same everywhere leaves less to miss.
+        uneven = np.clip(freedom / _FLAT - 1, 0, 1)
+        least = _BLUR * blurred * uneven * (30_000 / size) ** (1 / 3)
+        caution = _CAUTION * (1 + uneven) / 2 * np.sqrt(min(d, _ADDING_UP))
+        return cls(
+            lower, upper, orders, root, float(np.sqrt(len(orders) / size)), float(least), float(caution)
+        )
 
     def _design(self, points: Array) -> Array:
         """(terms, n), each with a mean square of 1 over the box."""
@@ -68,11 +79,7 @@ class Evidence:
 
         return over_rows(of, len(points), len(self.orders) // 4 + 1)
 
-    def margin(self, points: Array, tested: int) -> Array:
-        """(n,) what is taken off the normal score of a p-value for this many parameters."""
-        return safety_margin(self.error(points) * np.sqrt(self.detail), tested, points.shape[1])
-
-
-def safety_margin(error: Array, tested: int = 1, axes: int = 1) -> Array:
-    harmless = _HARMLESS_PER_AXIS * (min(tested, _ADDING_UP) - 1) or _HARMLESS
-    return (_CAUTION * (error - harmless)).clip(0, _MOST_PER_AXIS * min(axes, _ADDING_UP))
+    def margin(self, points: Array) -> Array:
+        """(n,) what is taken off the normal score of a p-value."""
+        thin = self.caution * (self.error(points) - self.usual).clip(0)
+        return (self.least + thin).clip(max=_MOST.get(points.shape[1], 2.5))

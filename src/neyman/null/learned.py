@@ -10,14 +10,16 @@ from scipy.ndimage import map_coordinates, morphological_gradient
 from scipy.special import ndtr, ndtri
 
 from neyman.data.space import Space
-from neyman.null.atoms import Atoms
+from neyman.null.atoms import Atoms, learn_atoms
 from neyman.null.calibration import Calibration
 from neyman.null.edges import Edges
 from neyman.null.evidence import Evidence
-from neyman.null.learning import basis_for, learn_parts
+from neyman.null.faint import Faint
+from neyman.null.learning import basis_for, learn_rest
 from neyman.null.neighbours import Repaired
 from neyman.null.nuisances import Allowed
 from neyman.null.one_sided import OneSided, band_rows
+from neyman.null.patches import Patches
 from neyman.null.protocol import GRID_COUNTS, LEAST_BEYOND, CalibratedNull, score_excess
 from neyman.null.regressors import Quantiles, Regressors
 from neyman.numerics import Array
@@ -27,7 +29,7 @@ from neyman.numerics.smoothing import Axis
 from neyman.numerics.threads import over_rows, serial_blas
 from neyman.statistics import Statistic
 
-REVISION = 2  # raise it with any change to what is fitted or how it is used: older files then calibrate again
+REVISION = 3  # raise it with any change to what is fitted or how it is used: older files then calibrate again
 TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 # Past this excess, only the statistic counts: ripples of the null would pass for dips worth a look.
 _FAR_OUTSIDE = 3.0
@@ -36,7 +38,7 @@ _HOPELESS = 16  # times the statistic's greatest value in any pair; no margin re
 
 @dataclass(frozen=True, eq=False)
 class LearnedNull(CalibratedNull):
-    statistic: Statistic
+    statistic: Any
     pairs: Calibration
     seed: int
     regressors: Quantiles | None  # the user's, in place of the built-in estimate
@@ -45,7 +47,8 @@ class LearnedNull(CalibratedNull):
     axes: tuple[Axis, ...]  # of the parameters of interest
     continuous: Any  # None if every outcome is an atom, or there are regressors
     atoms: Atoms | None
-    evidence: Evidence | None  # for `continuous`
+    evidence: Evidence | None  # these two give the margin of `continuous`
+    patches: Patches | None
     allowed: Allowed | None  # None if there are no nuisances
     span: Array  # the statistic's least, typical and greatest value
     size: float
@@ -71,18 +74,24 @@ class LearnedNull(CalibratedNull):
         precision = local_precision(points, pairs.weights, _inflation(t, pairs))
         if isinstance(regressors, Regressors):
             regressors = regressors.fit(points, t, precision, seed)
-        atoms, continuous = (
-            (None, None)
-            if regressors
-            else learn_parts(statistic, pairs, t, precision, basis, None if signed else edges, seed)
-        )
-        evidence = (
-            Evidence.of(points, precision, pairs.space, continuous.conditional.freedom)
-            if continuous
-            else None
-        )
+        atoms, left = learn_atoms(statistic, pairs, precision)
+        continuous = evidence = patches = None
+        if left.any() and not regressors:
+            continuous, evidence, patches = learn_rest(
+                statistic, pairs, t, precision, left, basis, None if signed else edges, seed
+            )
         span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
-        fitted = edges, basis.axes[:p], continuous, atoms, evidence, None, span, float(precision.sum())
+        fitted = (
+            edges,
+            basis.axes[:p],
+            continuous,
+            atoms,
+            evidence,
+            patches,
+            None,
+            span,
+            float(precision.sum()),
+        )
         null = cls(statistic, pairs, seed, regressors, *fitted)
         return null._with_nuisances(pairs.nuisances, t) if pairs.nuisances else null
 
@@ -157,15 +166,25 @@ class LearnedNull(CalibratedNull):
         n, count, _ = nuisances.shape
         points, smooth = np.concatenate([np.repeat(theta[:, None], count, 1), nuisances], axis=2), None
         if continuous := self.regressors or self.continuous:
-            known = np.repeat(conditions, count, axis=0)
-            smooth = continuous.at(np.hstack([points.reshape(n * count, points.shape[2]), known]))
-        likeliest = np.hstack([theta, boxes[:, 1], conditions])
-        margin = self.evidence.margin(likeliest, theta.shape[1])[:, None] if self.evidence else 0
+            full = np.hstack(
+                [points.reshape(n * count, points.shape[2]), np.repeat(conditions, count, axis=0)]
+            )
+            margin = None
+            if self.evidence and self.patches:
+                guess = np.where(np.isnan(boxes[:, 1]), boxes[:, ::2].mean(axis=1), boxes[:, 1])
+                thin = self.evidence.margin(np.hstack([theta, guess, conditions]))
+                margin = np.repeat(thin, count) + self.patches(full)
+            smooth = continuous.at(full, margin)
         exact = self.atoms.at(self.statistic, theta, points, conditions) if self.atoms and n else None
+        handicap = self.allowed.handicap(nuisances, boxes) if self.allowed else 0
 
         def scores(t: Array) -> Array:
-            z = smooth(np.repeat(t, count)).reshape(n, count) - margin if smooth else np.zeros((n, count))
-            return -ndtri(exact(t, ndtr(-z))).clip(-40, 40) if exact else z
+            z = smooth(np.repeat(t, count)).reshape(n, count) if smooth else np.zeros((n, count))
+            if exact:
+                listed = -ndtri(exact(t, ndtr(-z))).clip(-40, 40)
+                # A regressor's quantile can fall just short of an outcome that the level needs.
+                z = np.minimum(z, listed) if self.regressors else listed
+            return z + handicap
 
         return scores
 
@@ -291,22 +310,45 @@ class LearnedNull(CalibratedNull):
     def cls_excess(
         self, summary: Array, conditions: Array, level: float, no_signal: float
     ) -> tuple[Batched, Array]:
-        """The denominator is the p-value of `no_signal` itself. That is exact where every θ ranks the
-        observations alike, as in a counting experiment, and is safe everywhere."""
-        bare = replace(self, evidence=None, atoms=self.atoms and replace(self.atoms, margin=0.0))
-        scores, cautious = (null.scores(summary, conditions) for null in (bare, self))
+        """The denominator is the p-value of `no_signal`, which is that of the same statistic where every θ
+        ranks the observations alike. A faint signal then has a fit of its own."""
+        scores, cautious = (null.scores(summary, conditions) for null in (self._bare, self))
         baseline = scores(np.arange(len(summary)), np.full((1, 1, 1), no_signal))[:, 0]
         # An observation that is too rare must move its score as far as the rarest that is not.
         beyond = (baseline + ndtri(min(1 / self.size / (1 - level), 0.5))).clip(0)
-        threshold = beyond - ndtri((1 - level) * ndtr(beyond - baseline))
+        threshold, is_bound = beyond - ndtri((1 - level) * ndtr(beyond - baseline)), beyond > 0
+        heights = np.full(len(summary), np.nan)
+        if faint := self._faint(no_signal):
+            heights, rare = faint.height(summary)
+            is_bound = np.where(np.isnan(heights), is_bound, rare)
 
         def excess(rows: Array, points: Array) -> Array:
             """A margin would distort a ratio of small p-values, so it guards only the plain test."""
-            return np.minimum(
-                scores(rows, points) - threshold[rows, None], cautious(rows, points) - ndtri(level)
-            )
+            points = np.broadcast_to(points, (len(rows), *points.shape[1:]))
+            result, loud = np.empty(points.shape[:2]), np.isnan(heights[rows])
+            if faint:
+                h = heights[rows[~loud], None]
+                result[~loud] = faint.score(h, points[~loud, :, 0]) + ndtri((1 - level) * ndtr(h))
+            rows, points = rows[loud], points[loud]
+            ratio, plain = scores(rows, points) - threshold[rows, None], cautious(rows, points) - ndtri(level)
+            result[loud] = np.minimum(ratio, plain)
+            return result
 
-        return excess, beyond > 0
+        return excess, is_bound
+
+    @cached_property
+    def _bare(self) -> LearnedNull:
+        """Without any margin."""
+        return replace(
+            self, evidence=None, patches=None, atoms=self.atoms and replace(self.atoms, margin=0.0)
+        )
+
+    def _faint(self, no_signal: float) -> Faint | None:
+        pairs, known = self.pairs, vars(self).setdefault("_faint_signals", {})
+        if no_signal not in known and pairs.points.shape[1] == 1 and not self.regressors:
+            weights = local_precision(pairs.theta, pairs.weights, _inflation(pairs.summary[:, -2], pairs))
+            known[no_signal] = Faint.of(self.statistic, pairs.theta[:, 0], pairs.summary, weights, no_signal)
+        return known.get(no_signal)
 
     def one_sided(self, direction: int) -> CalibratedNull:
         statistic = OneSided(self.statistic, self.edges, direction)
@@ -315,7 +357,10 @@ class LearnedNull(CalibratedNull):
 
     def typical_at(self, value: float) -> Array:
         nearest = self.pairs.summary[np.argsort(np.abs(self.pairs.theta[:, 0] - value))[:3_000]]
-        below = self.pvalue(np.full((len(nearest), 1), value), nearest, nearest[:, :0])
+        below = self._bare.pvalue(np.full((len(nearest), 1), value), nearest, nearest[:, :0])
+        if faint := self._faint(value):
+            nearest = nearest[np.argsort(faint.ranking(nearest))]
+            below = ndtr(np.nan_to_num(faint.height(nearest)[0], nan=np.inf))
         return nearest[band_rows(below, 1 if self.atoms else 3)]
 
     def simulations_near(self, value: float) -> tuple[float, float]:

@@ -53,6 +53,9 @@ class _OfLogarithms(Statistic):
     def evaluate(self, theta: Array, summary: Array) -> Array:
         return self.base.evaluate(self.scale.invert(theta), summary)
 
+    def centre(self, summary: Array) -> Array | None:
+        return self.base.centre(summary)  # only its order is used
+
     def minimum(self, summary: Array, space: Space) -> tuple[Array, Array]:
         if not self.costly:
             return super().minimum(summary, space)

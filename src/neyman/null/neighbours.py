@@ -12,9 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from neyman.null.conditional import Conditional
 from neyman.null.continuous import OneTail, TwoTails
-from neyman.null.evidence import safety_margin
 from neyman.numerics import Array
 from neyman.numerics.quantile_table import QuantileTable, row_at
 from neyman.numerics.samples import at_most
@@ -25,6 +23,7 @@ from neyman.statistics import Statistic
 _RUNGS = 257  # quantiles kept at each node
 _WATCHED = np.array([0.55, 0.62, 0.68, 0.74, 0.8, 0.85, 0.9, 0.93, 0.96])  # levels at which the two compare
 _BLUR = 5e-4  # above the relative error of interpolating between nodes
+_HARMLESS = 0.05  # an error in the normal score, which costs under 0.01 in coverage at 90%
 _BEYOND = 3  # neighbours past the last rung
 _LEAST_NEIGHBOURS, _MOST_NEIGHBOURS = 100, 20_000
 # Misfits, where sampling alone gives about 1: the alarms at any node and over all, and what earns no trust.
@@ -39,20 +38,17 @@ class Repaired:
     sizes: Array  # effective neighbours of each node
     trust: Array  # the share of the score that they give
 
-    @property
-    def conditional(self) -> Conditional:
-        return self.smooth.conditional
-
-    def at(self, points: Array) -> Callable[[Array], Array]:
+    def at(self, points: Array, margin: Array | None = None) -> Callable[[Array], Array]:
         smooth, levels = self.smooth.at(points), self.levels(points[:, 0])
         size, trust = (np.interp(points[:, 0], self.nodes, part) for part in (self.sizes, self.trust))
 
         def score(statistic: Array) -> Array:
             inside, level = levels(statistic)
             z = ndtri(level)
-            z -= safety_margin(np.sqrt(level * (1 - level) * 2 * np.pi / size) * np.exp(z * z / 2))
+            error = np.sqrt(level * (1 - level) * 2 * np.pi / size) * np.exp(z * z / 2)
+            z -= (1.6 * (error - _HARMLESS)).clip(0, 0.5)
             # Past the neighbours' reach, the smooth tail carries on from where they end.
-            return smooth(statistic) + trust * (z - smooth(inside))
+            return smooth(statistic) + trust * (z - smooth(inside)) - (0 if margin is None else margin)
 
         return score
 

@@ -19,6 +19,7 @@ from neyman.numerics.threads import over_rows
 
 _MOST_COLUMNS = 120  # of a summary; every statistic has what matters first
 _REACH = 2.5  # errors of the guess, from its place to a corner of the box
+_HANDICAP = 0.05  # σ, for a candidate that lies one error from the guess
 _MOST_PLACES = 16
 _KNOTS = np.linspace(0.001, 0.999, 17)
 
@@ -30,7 +31,7 @@ class Allowed:
     quantiles: Array  # (columns, knots) of the summaries
     regression: Array  # (features, q)
     unexplained: Array  # (q,) u
-    noise: Array  # (q,) how much further the box reaches
+    error: Array  # (q,) of the guess
     places: Array  # (candidates, q) shares of the way across a box, at which the tests are made
 
     @classmethod
@@ -47,8 +48,7 @@ class Allowed:
         unexplained = (variance / nuisances.var(axis=0).clip(1e-300)).clip(max=1)
         regression *= 1 + unexplained
         regression[0] -= unexplained * nuisances.mean(axis=0)
-        noise = _REACH * np.sqrt(variance / q)
-        return replace(unfitted, regression=regression, unexplained=unexplained, noise=noise)
+        return replace(unfitted, regression=regression, unexplained=unexplained, error=np.sqrt(variance))
 
     def _features(self, summary: Array) -> Array:
         """Each column as it is, by its rank, and by its logarithm if it has one."""
@@ -64,17 +64,24 @@ class Allowed:
         """(n, 3, q): the lower end, the guess and the upper end, for each observation."""
         guess = over_rows(lambda rows: self._features(summary[rows]) @ self.regression, len(summary), 16)
         guess = guess.clip(self.lower, self.upper)
-        lower = guess - self.unexplained**2 * (guess - self.lower) - self.noise
-        upper = guess + self.unexplained**2 * (self.upper - guess) + self.noise
+        noise = _REACH * self.error / np.sqrt(len(self.error))
+        lower = guess - self.unexplained**2 * (guess - self.lower) - noise
+        upper = guess + self.unexplained**2 * (self.upper - guess) + noise
         return np.stack([lower, guess, upper], axis=1).clip(self.lower, self.upper)
 
     def whole(self, n: int) -> Array:
-        """`boxes`, where there is no observation."""
-        return np.tile([self.lower, (self.lower + self.upper) / 2, self.upper], (n, 1, 1))
+        """`boxes`, where there is no observation, and so no guess."""
+        return np.tile([self.lower, np.full(len(self.lower), np.nan), self.upper], (n, 1, 1))
 
     def candidates(self, boxes: Array) -> Array:
         """(n, candidates, q) values to test."""
         return boxes[:, :1] * (1 - self.places) + boxes[:, 2:] * self.places
+
+    def handicap(self, candidates: Array, boxes: Array) -> Array:
+        """(n, candidates) added to their normal scores, so that a far one must matter more to count."""
+        pulls = np.nan_to_num(candidates - boxes[:, 1:2]) * (1 - self.unexplained) / self.error.clip(1e-300)
+        distance = (pulls**2).sum(axis=2)
+        return _HANDICAP * (distance - distance.min(axis=1, keepdims=True))
 
     def thinned(self, scores: Callable[[Allowed], Array]) -> Allowed:
         """With only the places that matter. `scores` gives (n, candidates) normal scores of some pairs."""

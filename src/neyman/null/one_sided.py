@@ -12,6 +12,7 @@ from neyman.numerics.arrays import distinct_rows
 from neyman.statistics import Statistic
 
 BAND = (-2, -1, 0, 1, 2)  # σ
+STRATA = np.arange(-10, 11) / 4  # σ, at which observations without signal stand for all the others
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +44,15 @@ class OneSided(Statistic):
 
 
 def band_rows(share_below: Array, count: int) -> Array:
-    """(5, count) rows at each σ of the band, given the chance of a smaller limit than each row's."""
-    order = np.argsort(share_below)
-    first = np.searchsorted(share_below[order], ndtr(BAND))
+    """(strata, count) rows at each σ of `STRATA`, given the chance of a smaller limit than each row's."""
+    order = np.argsort(share_below, kind="stable")
+    first = np.searchsorted(share_below[order], ndtr(STRATA))
     return order[(first[:, None] + np.arange(count)).clip(max=len(order) - 1)]
+
+
+def band_of(limits: Array) -> Array:
+    """The quantiles at each σ of `BAND`, of the (strata, count) limits of those rows. NaN counts as least."""
+    weights = np.diff(ndtr(np.hstack([-np.inf, (STRATA[1:] + STRATA[:-1]) / 2, np.inf])))
+    order = np.argsort(np.where(np.isnan(limits), -np.inf, limits), axis=None)
+    below = np.cumsum(np.repeat(weights / limits.shape[1], limits.shape[1])[order])
+    return limits.ravel()[order[np.searchsorted(below, ndtr(BAND))]]

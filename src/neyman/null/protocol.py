@@ -14,6 +14,7 @@ from neyman.numerics.optimise import Batched
 from neyman.statistics import Statistic
 
 LEAST_BEYOND = 3  # a p-value is quoted once this many simulations are expected beyond the observation
+_BETWEEN = 100  # pairs
 GRID_COUNTS = {1: [25, 97, 385, 1_537], 2: [25, 49, 97, 193], 3: [13, 25, 49]}  # nodes along each axis
 
 
@@ -95,7 +96,17 @@ class CalibratedNull(Null):
 
     @abstractmethod
     def typical_at(self, value: float) -> Array:
-        """(5, m, k) summaries of observations at each σ of the band that θ = `value` gives."""
+        """(strata, m, k) summaries of observations that θ = `value` gives, at each σ of `STRATA`."""
+
+    def too_near(self, no_signal: float, limits: Array) -> Array:
+        """(n,) whether too few simulations lie between `no_signal` and each limit to resolve it."""
+        if self.simulates:
+            return np.zeros(len(limits), dtype=bool)
+        side = self.statistic.direction
+        distances = np.sort(side * (self.pairs.theta[:, 0] - no_signal))
+        return (side * (limits - no_signal) > 0) & (
+            side * (limits - no_signal) < distances[distances > 0][:_BETWEEN].max(initial=0)
+        )
 
     @abstractmethod
     def simulations_near(self, value: float) -> tuple[float, float]:

@@ -51,7 +51,7 @@ class Quantiles:
     unit: float
     one_sided: Regressors | None
 
-    def at(self, points: Array) -> Callable[[Array], Array]:
+    def at(self, points: Array, margin: None = None) -> Callable[[Array], Array]:
         if not len(points):
             return lambda t: t
         predicted = np.sort(np.hstack([predict(e, self.scale(points)) for e in self.estimators]), axis=1)

@@ -85,8 +85,8 @@ def separate_summits(
 ) -> tuple[Array, Array]:
     """(most, n, d) maxima and their heights, which are -∞ where there are fewer.
 
-    `starts` are (n, m, d), with their `heights` and the log of their `promise`. One that lies on the flank of a maximum that has
-    been found is not climbed from.
+    `starts` are (n, m, d), with their `heights` and the log of their `promise`. One that lies on the
+    flank of a maximum that has been found is not climbed from.
     """
     n, _, d = starts.shape
     found, tops = np.repeat(starts[None, :, 0], most, axis=0), np.full((most, n), -np.inf)

@@ -38,6 +38,9 @@ class LikelihoodRatio(Statistic):
         """The reverse of `from_model`."""
         return summary[:, :-1]
 
+    def centre(self, summary: Array) -> Array | None:
+        return self.model.centre(summary[:, :-1])
+
     def evaluate(self, theta: Array, summary: Array) -> Array:
         return 2 * np.maximum(summary[..., -1] - self.model.score(theta, summary[..., :-1]), 0)
 
@@ -92,6 +95,9 @@ class BayesFactor(Statistic):
     def summarise(self, blocks: Blocks) -> Array:
         summary = self.model.summarise(blocks)
         return np.column_stack([summary, self.model.log_evidence(summary)])
+
+    def centre(self, summary: Array) -> Array | None:
+        return self.model.centre(summary[:, :-1])
 
     def evaluate(self, theta: Array, summary: Array) -> Array:
         return 2 * (summary[..., -1] - self.model.score(theta, summary[..., :-1]))

@@ -63,6 +63,10 @@ class Statistic:
         """The (n, d) θ in `space` at which it is least for each row, and the (n,) values there."""
         return search(self.against(summary), len(summary), space.lower, space.upper)
 
+    def centre(self, summary: Array) -> Array | None:
+        """Its model's (n, d) estimates, if it has any that no bound holds back."""
+        return None
+
     def paired(self, theta: Array, summary: Array) -> Array:
         """(n,) values, row by row, for an (n, d) array of θ."""
         return over_rows(lambda rows: self.evaluate(theta[rows], summary[rows]), len(theta), 2)

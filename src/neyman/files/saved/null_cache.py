@@ -11,7 +11,7 @@ from neyman.null.evidence import Evidence
 from neyman.null.learned import LearnedNull
 from neyman.null.neighbours import Repaired
 from neyman.null.nuisances import Allowed
-from neyman.null.reweighting import Reweighted
+from neyman.null.patches import Patches
 from neyman.numerics.smoothing import Axis, Basis
 
 OUTCOMES = record(Outcomes, "conditions", tables=by_name(TABLE))
@@ -20,15 +20,10 @@ _BASIS = record(Basis, "terms", axes=_AXES)
 _TREND = optional(lambda trend: (_BASIS.write(trend[0]), trend[1]), lambda n: (_BASIS.read(n[0]), n[1]))
 _EDGES = record(Edges, "unit resolution piles_up", space=SPACE, trend=_TREND)
 _ROOT, _RANKS = record(Root, "origin unit"), record(Ranks, "quantiles scores")
-_GUESS = record(Reweighted, "nodes quantiles signed")
 _CONDITIONAL = record(Conditional, "coefficients knots shapes freedom", basis=_BASIS, scores=_RANKS)
 _CONTINUOUS: Layout = one_of(
-    one_tail=record(
-        OneTail, scale=one_of(root=_ROOT, ranks=_RANKS), edges=_EDGES, guess=_GUESS, conditional=_CONDITIONAL
-    ),
-    two_tails=record(
-        TwoTails, scale=record(Signing, root=_ROOT, edges=_EDGES, guess=_GUESS), conditional=_CONDITIONAL
-    ),
+    one_tail=record(OneTail, scale=one_of(root=_ROOT, ranks=_RANKS), edges=_EDGES, conditional=_CONDITIONAL),
+    two_tails=record(TwoTails, scale=record(Signing, root=_ROOT, edges=_EDGES), conditional=_CONDITIONAL),
     repaired=record(Repaired, "nodes quantiles sizes trust", smooth=later(lambda: _CONTINUOUS)),
 )
 _ATOMS = record(Atoms, "summary complete coefficients imprecision", outcomes=OUTCOMES, basis=_BASIS)
@@ -39,6 +34,7 @@ CACHE = record(
     axes=_AXES,
     continuous=_CONTINUOUS,
     atoms=_ATOMS,
-    evidence=record(Evidence, "lower upper orders root detail"),
-    allowed=record(Allowed, "lower upper quantiles regression unexplained noise places"),
+    evidence=record(Evidence, "lower upper orders root usual least caution"),
+    patches=record(Patches, "centres widths heights", axes=_AXES),
+    allowed=record(Allowed, "lower upper quantiles regression unexplained error places"),
 )
