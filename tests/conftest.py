@@ -3,7 +3,7 @@ import os
 import jax
 import pytest
 
-from neyman import GaussianAnsatz, fitting
+from neyman import GaussianAnsatz, choosing, fitting
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,7 +25,7 @@ def one_model_unless_the_choice_matters(request, monkeypatch):
     """`fit` trains up to four candidates. Only tests marked `every_choice` wait for them all."""
 
     def first_candidate(pairs, unseen, wanted, **settings):
-        return GaussianAnsatz(**settings).fit_pairs(fitting._taken(pairs, wanted))
+        return GaussianAnsatz(**settings).fit_pairs(choosing.learned_part(pairs, wanted))
 
     if not request.node.get_closest_marker("every_choice"):
         monkeypatch.setattr(fitting, "best_model", first_candidate)

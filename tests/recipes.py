@@ -135,7 +135,7 @@ class Recipe(NamedTuple):
         found = {}
         if hasattr(thing, "estimate") and getattr(thing, "model", thing) is not None:
             estimate = thing.estimate(x)
-            found |= {"value": estimate.value, "error": estimate.error, "unusual": estimate.unusual}
+            found |= {"value": estimate.value, "error": estimate.resolution, "unusual": estimate.unusual}
         if hasattr(thing, "log_ratio"):
             found["log_ratio"] = thing.log_ratio(theta, x)
         if hasattr(thing, "pvalue"):

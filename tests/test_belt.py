@@ -252,6 +252,28 @@ def test_a_quantile_regressor_of_the_users():
         belt.region([0.0], 0.999)
 
 
+def test_a_quantile_regressor_does_not_under_cover_on_counts():
+    problem, k = problems.counting(), np.arange(60)
+    regressor = HistGradientBoostingRegressor(loss="quantile", quantile=0.5, max_iter=20, max_depth=2)
+    belt = ny.calibrate(
+        problem.likelihood_ratio, *problem.sample(20_000), space=problem.space, regressor=regressor
+    )
+    theta = across(problem.space, 101)
+    accepted = belt.covers(np.repeat(theta, 60), np.tile(k, 101)).reshape(101, 60)
+    assert (stats.poisson.pmf(k, theta + 3) * accepted).sum(axis=1).min() > 0.885
+
+
+def test_a_narrow_band_where_the_model_is_wrong_is_patched():
+    def simulate(theta, rng):
+        return rng.normal(theta + 1.2 * (np.abs(theta[:, :1] - 41) < 0.7))
+
+    space = ny.Space(a=(0, 100), b=(0, 100))
+    belt = ny.calibrate(distance, *ny.simulate(simulate, space, 40_000), space=space)
+    inside, beside = brute_force(belt, simulate, [[41, 50], [60, 50]])
+    assert inside > 0.9 - allowance(0.9, 10_000, 560)  # a χ² cut covers 0.58
+    assert beside == pytest.approx(0.9, abs=allowance(0.9, 10_000, 3_000))
+
+
 def test_adaptive_simulation_goes_to_the_edge_of_the_observed_region():
     problem, drawn = problems.gaussian(-10, 10, 2), []
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import across, allowance, distance, voltmeter_analysis
 
 import neyman as ny
-from neyman import fitting, problems
+from neyman import choosing, fitting, problems
 from neyman.data.input_check import as_pairs
 from neyman.nets import batches
 from neyman.numerics.threads import in_background, stop_point
@@ -26,7 +26,7 @@ def test_the_voltmeter_covers_and_is_as_short_as_the_exact_construction():
     )
     assert analysis.information.value == pytest.approx(1.064, abs=4 * analysis.information.error)
     assert repr(analysis).startswith("The intervals can be trusted")
-    assert sum(analysis.sizes.values()) == 60_000
+    assert analysis.sizes["train"] + analysis.sizes["calibrate"] == 60_000
 
 
 def test_a_check_on_other_data_says_not_to_trust_it():
@@ -37,7 +37,7 @@ def test_a_check_on_other_data_says_not_to_trust_it():
     assert checked.coverage().worst.theta[0] > 3
 
 
-def test_no_pair_serves_two_stages(monkeypatch):
+def test_no_pair_both_trains_and_calibrates(monkeypatch):
     stages = {}
 
     def spy(name, original):
@@ -49,7 +49,7 @@ def test_no_pair_serves_two_stages(monkeypatch):
 
         return wrapped
 
-    for name in ("best_model", "belt_from", "run_check"):
+    for name in ("best_model", "belt_from"):
         monkeypatch.setattr(fitting, name, spy(name, getattr(fitting, name)))
     analysis = ny.fit(*problems.voltmeter().sample(1_000), space=problems.voltmeter().space)
     assert len(set.union(*stages.values())) == sum(map(len, stages.values())) == 1_000
@@ -64,7 +64,7 @@ def test_two_branches_are_found_among_many_parameters():
     training, unseen = as_pairs(theta, simulate(theta, np.random.default_rng(1))).split(
         [0.5], np.random.default_rng(2)
     )
-    model = fitting.best_ansatz(training, unseen, seed=0)
+    model = choosing.best_ansatz(training, unseen, seed=0)
     assert model.components == 2 and model.estimate([[4.0, 0, 0, 0]]).ambiguous[0]
 
 

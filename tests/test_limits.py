@@ -184,3 +184,23 @@ def test_significance_stops_where_the_simulations_do(belt):
     assert 3 < result.value[1] < 3.8
     assert "Z > 3." in repr(result)
     assert result.simulations_needed > 1 / stats.norm.sf(5)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_learned_statistic_gives_the_exact_cls_after_a_downward_fluctuation(seed):
+    problem, x = problems.gaussian(0, 8), np.linspace(-2.5, 2, 10)
+    limits = ny.fit(simulator=problem, space=problem.space, n=20_000, seed=seed).upper_limit(x)
+    exact = x + stats.norm.isf(0.05 * stats.norm.cdf(x))
+    assert limits.value == pytest.approx(exact, rel=0.1) and (np.diff(limits.value) > 0).all()
+    assert limits.expected == pytest.approx(exact[1::2], rel=0.1)
+
+
+def test_a_limit_in_the_first_thousandth_of_the_space_is_resolved_or_flagged():
+    def simulate(theta, rng):
+        return rng.poisson(1_000 * theta + 3)
+
+    space, exact = ny.Space(mu=(0, 10)), np.array([3.0, 3.64, 4.44, 5.4]) / 1_000
+    limits = ny.fit(simulator=simulate, space=space, n=20_000).upper_limit([0, 1, 2, 3])
+    assert limits.value == pytest.approx(exact, rel=0.25) and (np.diff(limits.value) > 0).all()
+    blunt = ny.fit(*ny.simulate(simulate, space, 5_000), space=space).upper_limit([3])
+    assert blunt.is_bound[0] and blunt.value[0] > exact[3]

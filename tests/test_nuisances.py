@@ -64,3 +64,14 @@ def test_marginal_is_the_fit_with_that_interest(statistic, tmp_path):
         other = direct.marginal("theta0")
         np.testing.assert_allclose(other.check.pvalue, joint.marginal("theta0").check.pvalue, atol=1e-3)
         assert other.region(x).upper[0, 0] == pytest.approx(1 + 1.645, abs=0.35)
+
+
+def test_toys_are_thrown_at_the_nuisances_that_the_observation_allows():
+    def simulate(theta, rng):
+        return rng.normal(theta, np.column_stack([theta[:, 1], np.full(len(theta), 0.01)]))
+
+    space = ny.Space(mu=(-10, 10), sigma=(0.5, 2))
+    belt = ny.toys(lambda t, x: (x[..., 0] - t[..., 0]) ** 2, simulate, space, 4_000, interest="mu")
+    assert belt.region([[0, 0.65], [0, 1.8]]).upper[:, 0] == pytest.approx([1.07, 2.96], rel=0.1)
+    assert belt.upper_limit([[0, 0.65], [0, 1.8]]).value == pytest.approx([1.27, 3.53], rel=0.12)
+    assert belt.critical_value([0.0])[0] == pytest.approx(4 * 2.706, rel=0.12)

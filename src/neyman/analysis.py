@@ -3,16 +3,22 @@
 import html
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import cached_property, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Concatenate
 
+import numpy as np
+
 from neyman.belt.belt import Belt
 from neyman.belt.calibrate import marginal_belt, toys
-from neyman.checks.coverage import Coverage, coverage
-from neyman.checks.held_out import Check, converted, run_check
-from neyman.checks.verdict import verdict_in_words
+from neyman.checks.coverage import Coverage
+from neyman.checks.drift import Drift
+from neyman.checks.held_out import Check, limit_coverage, redone, run_check
+from neyman.checks.misfit import GoodnessOfFit
+from neyman.checks.observed import Observer
+from neyman.checks.verdict import Verdict, judged, reach, remarks
+from neyman.data import Table, find_columns
 from neyman.data.glossary import explained
 from neyman.data.pairs import Dropped
 from neyman.data.results import Estimate, Information, draw
@@ -21,7 +27,6 @@ from neyman.data.space import Space
 from neyman.files.saved import records
 from neyman.models.events import Repeated
 from neyman.models.model import Model
-from neyman.null.protocol import accepted
 from neyman.simulation import Simulator
 
 LEVELS = (0.6827, 0.9, 0.95)
@@ -31,14 +36,28 @@ def _of_the_belt[**P, R](method: Callable[Concatenate[Belt, P], R]) -> Callable[
     return wraps(method)(lambda analysis, /, *args, **kwargs: method(analysis.belt, *args, **kwargs))
 
 
+def _with_misfits[**P, R](method: Callable[Concatenate[Belt, P], R]) -> Callable[Concatenate[Any, P], R]:
+    """A method of the belt, with the observations that fit badly flagged `unusual` as well."""
+
+    @wraps(method)
+    def flagged(analysis: Any, /, x: Any, *args: Any, **options: Any) -> Any:
+        result: Any = method(analysis.belt, x, *args, **options)  # type: ignore[arg-type]
+        misfits = analysis.observer.unusual(
+            analysis.belt.read(x, options.get("given"), options.get("auxiliary"))
+        )
+        return replace(result, unusual=result.unusual | misfits)
+
+    return flagged  # type: ignore[return-value]
+
+
 @explained
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
     """A trained `model`, its `belt`, and the evidence that the belt covers. Print it for the verdict.
 
     `space` holds every parameter, and `belt.space` those of interest. `information` is what the model
-    captures, `sizes` counts the pairs of each stage, and `dropped` the rows that could not be used. `notes`
-    says what was grouped, and which columns are suspect.
+    captures, `sizes` counts the pairs of each stage (the same ones calibrate and check), and `dropped` the
+    rows that could not be used. `notes` says what was grouped, and which columns are suspect.
     """
 
     model: Any
@@ -51,34 +70,65 @@ class Analysis:
     seed: int
     notes: Notes = field(default_factory=Notes)
     source: dict[str, Any] = field(default_factory=dict)  # the files and options of `neyman fit`
+    first_check: Check | None = None  # that of `fit`, once `checked_on` has taken its place
 
-    region = _of_the_belt(Belt.region)
+    region = _with_misfits(Belt.region)
     pvalue = _of_the_belt(Belt.pvalue)
     covers = _of_the_belt(Belt.covers)
     critical_value = _of_the_belt(Belt.critical_value)
-    upper_limit = _of_the_belt(Belt.upper_limit)
-    lower_limit = _of_the_belt(Belt.lower_limit)
-    significance = _of_the_belt(Belt.significance)
+    upper_limit = _with_misfits(Belt.upper_limit)
+    lower_limit = _with_misfits(Belt.lower_limit)
+    significance = _with_misfits(Belt.significance)
 
     def estimate(self, x: Any, *, given: Any = None, auxiliary: Any = None) -> Estimate:
         """The estimate for each observation: `.value` and `.error` are (n, p), in the units of θ.
 
-        For a model of the likelihood these are its maximum and curvature. Only regions are calibrated.
+        The errors are calibrated, so that value ± error holds the truth 68% of the time. `.resolution` keeps
+        the model's own: for a likelihood, the curvature at its maximum.
         """
         if self.model is None:
             raise ValueError(
                 "This analysis has a statistic but no model, so it gives regions and no estimate."
             )
-        estimate = self.model.estimate(self.belt.read(x, given, auxiliary))
-        return estimate.of(self.belt.space.names)
+        x = self.belt.read(x, given, auxiliary)
+        whole = self.model.estimate(x)
+        estimate = self.observer.calibrated(whole.of(self.belt.space.names))
+        outside = ~self.belt.claims(estimate.value, slack=0) & ~estimate.unusable
+        return replace(estimate, outside=outside, unusual=estimate.unusual | self.observer.unusual(x, whole))
 
-    def coverage(self, level: float = 0.9) -> Coverage:
-        """How often the regions held the truth in the check, along every parameter and known condition."""
+    def goodness_of_fit(self, x: Any, *, given: Any = None, auxiliary: Any = None) -> GoodnessOfFit:
+        """Can any θ in the space have given each observation? Its `.pvalue` is (n,), and needs no truth."""
+        return self.observer.goodness_of_fit(self.belt.read(x, given, auxiliary))
+
+    def drift(self, x: Any, *, given: Any = None, auxiliary: Any = None) -> Drift:
+        """Can any distribution of θ have given this batch? See its `.pvalue`, and the `.columns` at fault."""
+        return self.observer.drift(self.belt.read(x, given, auxiliary))
+
+    @cached_property
+    def observer(self) -> Observer:
+        """What judges observations by the held-out pairs: their errors, their fit and their drift."""
+        first = self.first_check or self.check
+        return Observer(self.model, self.belt, self.space, first, first if first.numbers else self.check)
+
+    def coverage(self, level: float = 0.9, *, along: str | None = None) -> Coverage:
+        """How often the regions held the truth in the check, along every parameter and known condition.
+
+        Args:
+            along: the name of a column of x, or of a parameter, to count along in place of those. Coverage is
+                promised along a column only if it is among the known conditions.
+        """
         self.belt.null.check(level)
-        check, groups = self.check, False if self.check.groups is None else self.check.groups
-        return coverage(
-            check.theta, accepted(check.pvalue, level), level, weights=check.weights, groups=groups
-        )
+        if along is None:
+            return self._checks.get(level) or self.check.coverage(level)
+        theta, numbers = self.check.theta, self.check.numbers or Table(np.empty((0, 0)), ())
+        names = [
+            *(theta.names or ()),
+            *(n if n not in (theta.names or ()) else f"x: {n}" for n in numbers.names or ()),
+        ]
+        (j,) = find_columns([along], names, "the check")
+        values = [*theta.values.T, *numbers.values.T][j]
+        rows = np.flatnonzero(np.isfinite(values[: len(theta)]))
+        return self.check.coverage(level, Table(values[rows, None], (names[j],)), rows)
 
     def checked_on(
         self,
@@ -106,9 +156,16 @@ class Analysis:
             schema=schema,
             auxiliary=auxiliary,
         )
+        if gaps := self.belt.gaps:
+            inside = gaps.hold(pairs.theta[:, self.space.index(self.belt.space.names)])
+            pairs = replace(
+                pairs[~inside],
+                dropped=pairs.dropped + Dropped({"in a gap of the calibration pairs": int(inside.sum())}),
+            )
         check = run_check(self.model, self.belt, pairs.require(10, "a check"))
+        sizes, dropped = self.sizes | {"check": len(pairs)}, self.dropped + pairs.dropped
         return replace(
-            self, check=check, sizes=self.sizes | {"check": len(pairs)}, dropped=self.dropped + pairs.dropped
+            self, check=check, first_check=self.first_check or self.check, sizes=sizes, dropped=dropped
         )
 
     def marginal(self, interest: Any) -> Analysis:
@@ -120,7 +177,7 @@ class Analysis:
             interest: the name of a parameter, or a list of names.
         """
         belt, convert = marginal_belt(self.belt, interest, self.seed)
-        check = converted(self.check, belt, convert(self.check.summary))
+        check = redone(self.check, belt, convert(self.check.summary))
         return replace(self, belt=belt, check=check, sizes=self.sizes | {"check": len(check.pvalue)})
 
     def toys(self, simulator: Simulator, n: int = 10_000, *, seed: int = 0, executor: Any = None) -> Belt:
@@ -184,21 +241,53 @@ class Analysis:
         """The levels that the verdict rests on: 68.27, 90 and 95%, where the calibration resolves them."""
         return [level for level in LEVELS if not self.belt.null.obstacle(level)]
 
+    @cached_property
+    def _checks(self) -> dict[float, Coverage]:
+        return {level: self.check.coverage(level) for level in self.levels}
+
+    @cached_property
+    def judgement(self) -> Verdict:
+        """The verdict's `.status`, which is "pass", "fail" or "inconclusive", and its first sentence."""
+        return judged(list(self._checks.values()), self.check, self.space, self.notes)
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """The verdict's further sentences: how far it reaches, and what else the check has found."""
+        checks = list(self._checks.values())
+        vouched = reach(checks, self.check, limit_coverage(self.belt, self.seed)) if self.trusted else []
+        return vouched + remarks(checks, self.check, self.belt)
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the verdict is that the intervals can be trusted."""
+        return self.judgement.status == "pass"
+
+    @property
+    def stages(self) -> str:
+        """`sizes`, in words."""
+        sizes = dict(self.sizes)
+        if self.check.order is not None:
+            sizes = {
+                "calibrate and cross-check" if stage == "calibrate" else stage: n
+                for stage, n in sizes.items()
+                if stage != "check"
+            }
+        return ", ".join(f"{n:,} to {stage}" for stage, n in sizes.items())
+
     def verdict(self) -> str:
-        """In plain words, whether the intervals can be trusted."""
-        return verdict_in_words([self.coverage(level) for level in self.levels], self.notes)
+        """In plain words, whether the intervals can be trusted, and what that vouches for."""
+        return "\n".join([self.judgement.text, *self.remarks])
 
     def __repr__(self) -> str:
         nuisances = [name for name in self.space.names if name not in self.belt.space.names]
-        checks = [self.coverage(level) for level in self.levels]
-        lines = [verdict_in_words(checks, self.notes), "", f"Space        {self.belt.space}"]
+        checks = self._checks.values()
+        lines = [self.verdict(), "", f"Space        {self.belt.space}"]
         lines += [f"Nuisances    {self.space.select(self.space.index(nuisances))}"] if nuisances else []
         lines.append(f"Features     {self.belt.schema}")
         lines += [f"Sentinels    {self.notes.about_sentinels()}"] if self.notes.sentinels else []
         lines += [f"Model        {self.model!r}"] if self.model else []
         lines.append(f"Belt         {self.belt.statistic!r}, {self.belt.null}")
-        stages = ", ".join(f"{n:,} to {stage}" for stage, n in self.sizes.items())
-        lines.append(f"Pairs        {stages}. {self.dropped}")
+        lines.append(f"Pairs        {self.stages}. {self.dropped}")
         lines += [f"Grouped      {self.notes.grouped}"] if self.notes.grouped else []
         lines += [f"Information  {self.information.heading().partition(': ')[2]}"] if self.information else []
         for check in checks:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neyman.belt.first_scan import first_scan
+from neyman.belt.gaps import Gaps
 from neyman.belt.inversion import Pieces, invert
-from neyman.belt.limits import Limits, Significance, limits, significance
+from neyman.belt.limits import Limits, Significance, limits, no_signal, significance
 from neyman.belt.regions import Regions
 from neyman.data import Blocks, Sets, offsets_of
 from neyman.data.axes import Periodic
@@ -75,10 +76,18 @@ class Belt:
         """The calibration pairs, with each x as the statistic sees it; None if there was no calibration."""
         return self.null.pairs
 
+    @cached_property
+    def gaps(self) -> Gaps | None:
+        """The parts of the space that the pairs leave out, where nothing is claimed, if there are any."""
+        if self.pairs is None or self.null.simulates:
+            return None
+        return Gaps.of(self.pairs.theta[:, : len(self.space)], self.null.scanned)
+
     def pvalue(self, theta: Any, x: Any, *, given: Any = None, auxiliary: Any = None) -> Array:
         """(n,) p-values, P(T ≥ T(θ, x) | θ), row by row. One θ, or one x, serves every row of the other.
 
-        With nuisances it is the largest over them. It is NaN for an unusable x, and for θ outside the space.
+        With nuisances it is the largest over them. It is NaN for an unusable x, and for θ outside the
+        space or in one of its `gaps`.
         """
 
         def test(theta: Array, blocks: Blocks) -> Array:
@@ -111,7 +120,7 @@ class Belt:
         if len(theta) != 1 != len(known):
             check_lengths(theta=theta, given=known)
         _, theta, known = flattened(theta, known)
-        inside = np.isfinite(theta).all(axis=1) & self._calibrated_at(known)
+        inside = self.claims(theta) & self._calibrated_at(known)
         return in_place(self.null.critical(theta[inside], known[inside], level), inside)
 
     def region(
@@ -128,21 +137,23 @@ class Belt:
                 "Choose some with interest=, or use pvalue and covers."
             )
         observations = self.read(x, given, auxiliary)
-        _ = self._nodes  # found here, and not by each worker
+        _ = self._nodes, self.gaps  # found here, and not by each worker
         rows = 1 << 17 >> 5 * min(len(self.space) - 1, 2)
         chunks = observations.chunks(most=rows if executor is None else min(rows, len(observations) // 8 + 1))
         parts, flags, start = [], [], 0
         with progress("Regions", len(observations)) as advance:
-            for pieces, usable, unusual in map_ordered(partial(self._invert_chunk, level), chunks, executor):
+            for pieces, usable, unusual, at_gap in map_ordered(
+                partial(self._invert_chunk, level), chunks, executor
+            ):
                 parts.append(pieces._replace(owner=start + np.flatnonzero(usable)[pieces.owner]))
-                flags.append((unusual, ~usable))
+                flags.append((unusual, ~usable, at_gap))
                 start += len(usable)
                 advance(len(usable))
 
         merged = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
-        unusual, unusable = map(np.concatenate, zip(*flags, strict=True))
+        unusual, unusable, at_gap = map(np.concatenate, zip(*flags, strict=True))
         accepts = partial(self._accepts, observations, level) if len(self.space) > 1 else None
-        return Regions(self.space, level, merged, unusual, unusable, accepts)
+        return Regions(self.space, level, merged, unusual, unusable, accepts, at_gap)
 
     def upper_limit(
         self,
@@ -161,9 +172,7 @@ class Belt:
                 exclude what the experiment has no sensitivity to. It only adds coverage.
             null: the value of θ that stands for no signal. By default it is 0, or else the lower bound.
         """
-        return limits(
-            self._one_sided(1), self._invert, self.summarised(x, given, auxiliary), level, cls, null
-        )
+        return self._limits(1, self.summarised(x, given, auxiliary), level, cls, null)
 
     def lower_limit(
         self,
@@ -181,9 +190,7 @@ class Belt:
             cls: whether to exclude by p(θ) / p(no signal).
             null: the value of θ that stands for no signal. By default it is 0, or else the upper bound.
         """
-        return limits(
-            self._one_sided(-1), self._invert, self.summarised(x, given, auxiliary), level, cls, null
-        )
+        return self._limits(-1, self.summarised(x, given, auxiliary), level, cls, null)
 
     def significance(
         self, x: Any, null: float | None = None, *, given: Any = None, auxiliary: Any = None
@@ -193,6 +200,8 @@ class Belt:
         Args:
             null: the value of θ that stands for no signal. By default it is 0, or else the lower bound.
         """
+        if self.gaps and len(self.space) == 1 and self.gaps.hold(np.array([no_signal(self.space, null, 1)])):
+            raise ValueError(f"No signal lies in a gap of the pairs ({self.gaps}). Simulate there.")
         return significance(self._one_sided(-1), self.summarised(x, given, auxiliary), null)
 
     def summarised(self, x: Any, given: Any = None, auxiliary: Any = None) -> Iterator[Summarised]:
@@ -201,13 +210,13 @@ class Belt:
 
     def pvalue_of(self, theta: Array, summary: Array, conditions: Array) -> Array:
         """`pvalue`, for observations that are summarised already and an (n, p) array of θ."""
-        known = self.null.scanned.contains(theta, SLACK) & self._calibrated_at(conditions)
+        known = self.claims(theta) & self._calibrated_at(conditions)
         theta = self.space.wrapped(theta[known]).clip(self.space.lower, self.space.upper)
         return in_place(self.null.pvalue(theta, summary[known], conditions[known]), known)
 
     def region_sizes(self, summary: Array, conditions: Array, level: float) -> Array:
         """(n,) the length, area or volume of the regions of observations that are summarised already."""
-        pieces = self._invert(self.null.excess(summary, conditions, level), len(summary))
+        pieces = self._invert(self._excess(summary, conditions, level), len(summary))
         return np.bincount(pieces.owner, pieces.size, len(summary))
 
     def plot(self, ax: Any = None, *, level: Any = 0.9, given: Any = None, points: int | None = None) -> Any:
@@ -222,7 +231,7 @@ class Belt:
 
     def _accepts(self, observations: Observations, level: float, row: int, theta: Array) -> Array:
         one = self._summarise(observations[[row]].load())
-        return self.null.excess(one.summary, one.conditions, level)(
+        return self._excess(one.summary, one.conditions, level)(
             np.zeros(1, int), self.space.rounded(theta)[None]
         )[0]
 
@@ -250,6 +259,31 @@ class Belt:
         sound = ~np.isnan(self.statistic.paired(somewhere, summary)) & self._calibrated_at(known)
         usable[usable] = sound
         return Summarised(usable, in_place(unusual[sound], usable, False), summary[sound], known[sound])
+
+    def claims(self, theta: Array, slack: float = SLACK) -> Array:
+        """(n,) whether each θ of an (n, p) array lies in the space, and in none of its gaps.
+
+        Args:
+            slack: widens each side of the space by this share of its range.
+        """
+        inside = self.null.scanned.contains(theta, slack)
+        return inside & ~self.gaps.hold(self.space.wrapped(theta)) if self.gaps else inside
+
+    def _excess(self, summary: Array, conditions: Array, level: float) -> Batched:
+        excess = self.null.excess(summary, conditions, level)
+        return self.gaps.closed(excess) if self.gaps else excess
+
+    def _limits(self, direction: int, chunks: Iterator[Summarised], *settings: Any) -> Limits:
+        found = limits(self._one_sided(direction), self._invert, chunks, *settings)
+        if not self.gaps:
+            return found
+        value, expected = (self.gaps.across(part, direction) for part in (found.value, found.expected))
+        return replace(
+            found,
+            value=value,
+            expected=expected,
+            is_bound=found.is_bound | self.gaps.hold(found.value[:, None]),
+        )
 
     def _calibrated_at(self, conditions: Array) -> Array:
         """False for a row whose conditions are missing, or beyond those of the calibration pairs."""
@@ -289,16 +323,21 @@ class Belt:
             )
         return np.where(inside[:, None], values.clip(self.space.lower, self.space.upper), np.nan)
 
-    def _invert_chunk(self, level: float, blocks: Blocks) -> tuple[Pieces, Array, Array]:
+    def _invert_chunk(self, level: float, blocks: Blocks) -> tuple[Pieces, Array, Array, Array]:
         chunk = self._summarise(blocks)
         rows = same = np.arange(len(chunk.summary))
         if self.null.discrete:  # counts repeat
             rows, same = distinct_rows(np.hstack([chunk.summary, chunk.conditions]))
-        pieces = self._invert(self.null.excess(chunk.summary[rows], chunk.conditions[rows], level), len(rows))
+        observed = chunk.summary[rows], chunk.conditions[rows], level
+        pieces, at_gap = self._invert(self._excess(*observed), len(rows)), np.zeros(len(rows), dtype=bool)
+        if self.gaps:  # a region reaches one if it would be larger without them
+            whole = self._invert(self.null.excess(*observed), len(rows))
+            sizes = [np.bincount(each.owner, each.size, len(rows)) for each in (pieces, whole)]
+            at_gap = sizes[1] > sizes[0] * (1 + 1e-4 * 5 ** len(self.space))
         counts = np.bincount(pieces.owner, minlength=len(rows))
         copies = Sets(np.arange(len(pieces.owner)), offsets_of(counts))[same]
         pieces = Pieces(copies.owners, *(part[copies.values] for part in pieces[1:]))
-        return pieces, chunk.usable, chunk.unusual
+        return pieces, chunk.usable, chunk.unusual, in_place(at_gap[same], chunk.usable, False)
 
     def _invert(self, excess: Batched, n: int) -> Pieces:
         return invert(excess, n, self.null.scanned, self._nodes, frugal=self.null.simulates)

@@ -32,7 +32,8 @@ class Regions(Result):
     """One confidence region for each observation. `regions[i]` lists its pieces.
 
     `lower` and `upper` are NaN for a region that is `empty`, or whose row is `unusable` because it has NaN.
-    `unusual` marks an x that is unlike anything simulated.
+    `unusual` marks an x that is unlike anything simulated, and `at_gap` a region that is cut short by a gap
+    in the pairs.
     """
 
     space: Space
@@ -41,6 +42,7 @@ class Regions(Result):
     unusual: Array
     unusable: Array
     accepts: Any  # from a row and (m, d) θ to the excess, for plots in two or more dimensions
+    at_gap: Any = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, since `accepts` may hold a lambda of the user's."""
@@ -91,15 +93,16 @@ class Regions(Result):
 
     @cached_property
     def at_edge(self) -> Array:
-        """(n,) whether the region reaches a bound of the space, beyond which nothing is claimed."""
+        """(n,) whether the region reaches a bound of the space or a gap, beyond which nothing is claimed."""
         slack = 1e-9 * np.minimum(self.space.width, np.where(self.space.lower > 0, self.space.lower, np.inf))
         touches = (self.lower <= self.space.lower + slack) | (self.upper >= self.space.upper - slack)
-        return np.any(touches & ~self.space.are(Periodic), axis=1)
+        return np.any(touches & ~self.space.are(Periodic), axis=1) | self.at_gap
 
     @property
     def flags(self) -> dict[str, Array]:
         """The (n,) flags by name."""
-        return {name: getattr(self, name) for name in ("empty", "at_edge", "unusual", "unusable")}
+        names = "empty", "at_edge", "at_gap", "unusual", "unusable"
+        return {name: np.broadcast_to(getattr(self, name), len(self)) for name in names}
 
     def heading(self) -> str:
         return f"{100 * self.level:.6g}% confidence regions for {len(self):,} observations in {self.space}"

@@ -23,7 +23,6 @@ from neyman.numerics.smoothing import Basis, Fit, Smoother
 if TYPE_CHECKING:
     import pandas as pd
 
-_FALSE_ALARMS = 0.04  # at most, for intervals that fall short by the tolerance everywhere
 _BAND = 0.95
 
 
@@ -38,7 +37,10 @@ class Worst:
     count: int
 
     def __str__(self) -> str:
-        where = " and ".join(f"{name} in [{a:.4g}, {b:.4g}]" for name, (a, b) in self.ranges.items())
+        where = " and ".join(
+            f"{name} = {a:.4g}" if a == b else f"{name} in [{a:.4g}, {b:.4g}]"
+            for name, (a, b) in self.ranges.items()
+        )
         return f"{self.coverage:.3f} ± {self.error:.3f} in {self.count:,} pairs" + (
             f" with {where}" if where else ""
         )
@@ -104,13 +106,15 @@ class Coverage(Result):
         parts, bins = [], int(np.clip(len(self.theta) // 100, 2, 10))
         for name, values in zip(self.names, self.theta.T, strict=True):
             edges, index = equal_bins(values, bins)
-            hits, count = _counts(index, self.covered, self.weights, self.inflation)
+            hits, count = counts_in(index, self.covered, self.weights, self.inflation)
             filled = count > 0
             hits, count = hits[filled], count[filled]
             share = hits / count
             bounds = _lower_bound(hits, count, 0.1587), 1 - _lower_bound(count - hits, count, 0.1587)
             ends = edges[:-1][filled[: len(edges) - 1]], edges[1:][filled[: len(edges) - 1]]
-            parts.append([[name] * len(count), *ends, count, hits, share, _error(hits, count), *bounds])
+            parts.append(
+                [[name] * len(count), *ends, count, hits, share, binomial_error(hits, count), *bounds]
+            )
         keys = ["parameter", "from", "to", "count", "covered", "coverage", "error", "lower", "upper"]
         return dict(zip(keys, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
@@ -159,13 +163,20 @@ class Coverage(Result):
 
 @explained
 def coverage(
-    theta: Any, covered: Any, level: float = 0.9, *, weights: Any = None, groups: Any = None
+    theta: Any,
+    covered: Any,
+    level: float = 0.9,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    false_alarms: float = 0.04,
 ) -> Coverage:
     """Check whether anyone's intervals cover at every θ, by exact binomial tests in cells of several sizes.
 
     Args:
         theta: (n, d) true values. Add nuisances and known conditions as columns, and they are checked too.
         covered: (n,) whether each pair's interval held its θ.
+        false_alarms: the most chance of "fail", for intervals that fall short by the tolerance everywhere.
     """
     level, (theta, names) = check_level(level), as_theta(theta)
     covered = as_array(covered, "covered").ravel()
@@ -182,34 +193,34 @@ def coverage(
         groups = groups[kept]
     theta, covered, weights = theta[kept], covered[kept].astype(bool), weights[kept]
     inflation = variance_inflation(covered, theta, groups)
-    weights, tolerance = weights / weights.mean(), min(0.1 * (1 - level), 0.02)
+    weights, tolerance = weights / weights.mean(), tolerance_at(level)
 
     found = []
     for along, index in _partitions(theta):
-        hits, count = _counts(index, covered, weights, inflation)
-        chance = np.where(
-            hits < count, betainc((count - hits).clip(1e-9), hits + 1, 1 - level + tolerance), 1
-        )
+        hits, count = counts_in(index, covered, weights, inflation)
+        chance = chance_of(hits, count, level - tolerance)
         cell = np.lexsort((np.where(count > 0, hits / count.clip(1e-9), 2), chance.clip(1e-15)))[0]
         found.append((chance[cell], (count > 0).sum(), along, np.flatnonzero(index == cell)))
     # Bonferroni, with an equal share of the false alarms for each partition.
     alarm = len(found) * min(chance * cells for chance, cells, _, _ in found)
     # Among many small cells one always looks bad, so they are named only when they raise the alarm.
-    named = [f for f in found if alarm < _FALSE_ALARMS or 1 < f[1] <= 10] or found
+    named = [f for f in found if alarm < false_alarms or 1 < f[1] <= 10] or found
     _, _, axes, rows = min(named, key=lambda f: (max(f[0] * f[1], 1e-12), covered[f[3]].mean()))
-    (hits,), (count,) = _counts(np.zeros(len(rows), dtype=int), covered[rows], weights[rows], inflation[rows])
+    (hits,), (count,) = counts_in(
+        np.zeros(len(rows), dtype=int), covered[rows], weights[rows], inflation[rows]
+    )
     ranges = {names[j]: (float(theta[rows, j].min()), float(theta[rows, j].max())) for j in axes}
     worst = Worst(
         ranges,
         np.median(theta[rows], axis=0),
         float(hits / count),
-        float(_error(hits, count)),
+        float(binomial_error(hits, count)),
         int(len(rows)),
     )
 
-    fifths = [_counts(equal_bins(values, 5)[1], covered, weights, inflation) for values in theta.T]
+    fifths = [counts_in(equal_bins(values, 5)[1], covered, weights, inflation) for values in theta.T]
     shown = all((_lower_bound(h, n, 0.1)[n > 0] >= level - 4 * tolerance).all() for h, n in fifths)
-    verdict = "fail" if alarm < _FALSE_ALARMS else "pass" if shown else "inconclusive"
+    verdict = "fail" if alarm < false_alarms else "pass" if shown else "inconclusive"
     mean = float(np.average(covered, weights=weights))
     return Coverage(
         names,
@@ -223,6 +234,15 @@ def coverage(
         weights,
         inflation,
     )
+
+
+def tolerance_at(level: float) -> float:
+    return min(0.1 * (1 - level), 0.02)
+
+
+def chance_of(hits: Array, count: Array, coverage: float) -> Array:
+    """That so few are covered, or fewer."""
+    return np.where(hits < count, betainc((count - hits).clip(1e-9), hits + 1, 1 - coverage), 1)
 
 
 def _partitions(theta: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
@@ -242,7 +262,7 @@ def _partitions(theta: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
         yield (j,), ((values - values.min()) / (np.ptp(values) or 1) * 11.999).astype(int)
 
 
-def _counts(index: Array, covered: Array, weights: Array, inflation: Array) -> tuple[Array, Array]:
+def counts_in(index: Array, covered: Array, weights: Array, inflation: Array) -> tuple[Array, Array]:
     """The covered and total rows in each cell, as the independent counts that are as precise."""
     total, square, hits = (
         np.bincount(index, w) for w in (weights, weights**2 * inflation, weights * covered)
@@ -251,7 +271,7 @@ def _counts(index: Array, covered: Array, weights: Array, inflation: Array) -> t
     return hits * worth, total * worth
 
 
-def _error(hits: Any, count: Any) -> Any:
+def binomial_error(hits: Any, count: Any) -> Any:
     share = (hits + 0.5) / (count + 1)
     return np.sqrt(share * (1 - share) / count)
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from neyman.analysis import Analysis
+from neyman.checks.drift import MOST_ROWS
 from neyman.cli.recall import features_of, present, read_as_fitted
-from neyman.data import SOLE, Observations, Table, find_columns, join, offsets_of
+from neyman.data import SOLE, Blocks, Observations, Table, find_columns, join, offsets_of
 from neyman.data.blocks import match_columns
 from neyman.data.inputs import as_observations, as_theta
 from neyman.data.results import flag_text
@@ -22,6 +23,8 @@ from neyman.files.reader import read_rows
 from neyman.files.rows import Rows, gather
 from neyman.numerics.samples import at_most
 from neyman.simulation import open_store
+
+_BATCH = 10  # observations; fewer have only their own flags
 
 
 class Simulations(NamedTuple):
@@ -113,12 +116,41 @@ def observations(
         yield rows.table[rows.ids].reset_index(drop=True), rows.x
 
 
+class DriftWatch:
+    """Keeps an even sample of the chunks that pass through it, to test for drift at the end."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.stride = analysis, 1
+        self.kept: list[Blocks] = []
+
+    def __call__(self, chunk: tuple[pd.DataFrame, Any]) -> tuple[pd.DataFrame, Any]:
+        x = self.analysis.belt.read(chunk[1])
+        self.kept.append(x.sample(max(len(x) // self.stride, 1)).load())
+        while len(x := self._sample()) > min(2 * MOST_ROWS, max(4e6 / x.numbers_a_row(), 500)):
+            self.kept, self.stride = [x.sample(len(x) // 2 + 1).load()], 2 * self.stride
+        return chunk
+
+    def _sample(self) -> Observations:
+        return Observations.of({key: join([blocks[key] for blocks in self.kept]) for key in self.kept[0]})
+
+    def finding(self) -> str:
+        """Empty if there is no batch to test."""
+        if not self.kept or not self.analysis.observer.can_judge:
+            return ""
+        x = self._sample()
+        return (
+            self.analysis.drift(x).heading()
+            if self.analysis.belt.schema.usable(x.load()).sum() >= _BATCH
+            else ""
+        )
+
+
 def inferred(
     analysis: Analysis, level: float, pieces: bool, extras: list[str], chunk: tuple[pd.DataFrame, Any]
 ) -> pd.DataFrame:
     """One row for each observation, in order. `extras` names further methods of the analysis."""
     carried, x = chunk[0], as_observations(chunk[1])
-    estimate, regions = analysis.estimate(x), analysis.region(x, level)
+    estimate, regions = analysis.estimate(x), analysis.belt.region(x, level)
     columns: dict[str, Any] = {}
     for j, name in enumerate(regions.space.names):
         columns |= {name: estimate.value[:, j], f"{name}_error": estimate.error[:, j]}
@@ -127,12 +159,16 @@ def inferred(
             ends = np.ascontiguousarray(getattr(regions.parts, side)[:, j])
             lists = pa.ListArray.from_arrays(offsets_of(regions.pieces), ends)
             columns[f"{name}_pieces_{side}"] = pd.arrays.ArrowExtensionArray(lists)
-    flags = regions.flags | {"ambiguous": estimate.ambiguous}
+    flags = regions.flags | {
+        "unusual": regions.unusual | estimate.unusual,
+        "ambiguous": estimate.ambiguous,
+        "outside": estimate.outside,
+    }
     for method in extras:
         result = analysis.significance(x) if method == "significance" else getattr(analysis, method)(x, level)
         columns |= {name: values for name, values in result.columns().items() if name != "flags"}
-        flag = "is_bound" if method == "significance" else "beyond_space"
-        flags[flag] = flags.get(flag, False) | getattr(result, flag)
+        for flag in ["is_bound"] + ["beyond_space"] * (method != "significance"):
+            flags[flag] = flags.get(flag, False) | getattr(result, flag)
     columns |= {"pieces": regions.pieces, "flags": flag_text(**flags)}
     carried = carried.rename(columns={name: f"input_{name}" for name in columns})
     return pd.concat([carried, pd.DataFrame(columns)], axis=1)

@@ -1,5 +1,6 @@
 """The commands."""
 
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,8 +36,8 @@ def common(
         ny.show_progress(False)
 
 
-@app.command()  # the split of seed 0 is one of the few that give the check a false alarm
-def demo(output: o.Output = Path("neyman-demo.png"), seed: o.Seed = 2) -> None:
+@app.command()
+def demo(output: o.Output = Path("neyman-demo.png"), seed: o.Seed = 0) -> None:
     """Calibrate jet pT on a table that comes with the package, and plot the result."""
     from neyman.cli.demo import run_demo
 
@@ -123,8 +124,8 @@ def infer(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write an estimate and a confidence interval for each observation, in order."""
-    from neyman.cli.columns import inferred, observations
+    """Write an estimate and a confidence interval for each observation, and test the batch for drift."""
+    from neyman.cli.columns import DriftWatch, inferred, observations
     from neyman.files.output import write_table
     from neyman.numerics.progress import progress
     from neyman.simulation import map_ordered
@@ -133,14 +134,19 @@ def infer(
     analysis = _load_analysis(model)
     wanted = {"upper_limit": upper_limit, "lower_limit": lower_limit, "significance": significance}
     work = partial(inferred, analysis, level, pieces, [name for name, chosen in wanted.items() if chosen])
-    frames = map_ordered(work, observations(analysis, observed, split(ids), reading), scheduler or workers)
+    watch = DriftWatch(analysis)
+    frames = map_ordered(
+        work, map(watch, observations(analysis, observed, split(ids), reading)), scheduler or workers
+    )
     if output is None:
         for position, frame in enumerate(frames):
             print(frame.to_string(index=False, header=position == 0))
-        return
-    with progress("Inferring") as advance:
-        count = write_table((advance(len(frame)) or frame for frame in frames), output)
-    print(f"Wrote {count:,} rows to {output}")
+    else:
+        with progress("Inferring") as advance:
+            count = write_table((advance(len(frame)) or frame for frame in frames), output)
+        print(f"Wrote {count:,} rows to {output}")
+    if finding := watch.finding():
+        print(finding, file=sys.stdout if output else sys.stderr)  # a table on the screen may be piped
 
 
 @app.command()
@@ -148,9 +154,10 @@ def infer(
 def check(
     model: o.ModelFile,
     sims: Annotated[
-        list[str] | None, Argument(help="Pairs that fit has not seen. By default, those that it set aside.")
+        list[str] | None, Argument(help="Pairs that fit has not seen. By default, its own cross-check.")
     ] = None,
     level: o.Level = 0.9,
+    along: Annotated[str | None, Option(help="A feature or a parameter to count along.")] = None,
     weights: o.Weights = None,
     groups: o.Groups = None,
     report: o.Report = None,
@@ -175,7 +182,7 @@ def check(
         analysis = analysis.checked_on(read.theta, read.x, weights=read.weights, groups=read.groups)
         if lost := analysis.dropped.total - before:
             print(f"Left out {lost:,} rows that are copies, unusable or outside {analysis.space}.")
-    result = analysis.coverage(level)
+    result = analysis.coverage(level, along=along)
     print(result)
     if report:
         print(f"Wrote {analysis.report(report)}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from neyman.data.axes import Integer
 from neyman.data.blocks import match_columns, recode
 from neyman.data.inputs import as_row, as_table, is_flat
 from neyman.data.observations import Observations
@@ -15,6 +16,7 @@ from neyman.numerics import Array
 from neyman.numerics.samples import at_most, effective_size, split_rows
 
 Conditions = tuple[tuple[str, int], ...]  # where each known condition is: (part of x, column)
+_MOST_NODES = 40
 SIZE = -1  # in place of a column: the logarithm of the number of elements in a set
 
 
@@ -69,6 +71,13 @@ class Pairs:
     def range(self) -> Space:
         """The smallest space that holds θ, with the kinds of axis that were declared."""
         return Space.around(self.names, self.theta, self.space)
+
+    @property
+    def grid(self) -> dict[int, Array]:
+        """The nodes of each continuous parameter that takes only a few values, by its position."""
+        whole = self.range.are(Integer)
+        few = {j: np.unique(values) for j, values in enumerate(self.theta.T) if not whole[j]}
+        return {j: nodes for j, nodes in few.items() if len(nodes) <= _MOST_NODES}
 
     @property
     def independent(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations  # so that inspect.signature works without importing pandas
 
 import html
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -67,8 +67,10 @@ def flag_text(**flags: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(Result):
-    """Best values (n, d) with their covariance (n, d, d). These error bars are not calibrated; regions are.
+    """Best values (n, d) with their covariance (n, d, d).
 
+    An analysis calibrates them, so that value ± `error` holds the truth 68% of the time, and keeps the
+    model's own in `resolution`. It marks a value that lies `outside` its space.
     `ambiguous` marks a second, separate value that fits about as well, `unusual` an x unlike anything
     simulated, and `unusable` a row with NaN.
     """
@@ -79,6 +81,13 @@ class Estimate(Result):
     ambiguous: Array
     unusual: Array
     unusable: Array
+    outside: Any = field(default=False, kw_only=True)
+    stretch: Any = field(default=1.0, kw_only=True)  # (n, d) error / resolution
+
+    @property
+    def resolution(self) -> Array:
+        """(n, d) the model's own errors, such as the curvature of its likelihood gives."""
+        return self.error / self.stretch
 
     @property
     def error(self) -> Array:
@@ -97,9 +106,11 @@ class Estimate(Result):
         if not set(names) <= set(self.names):
             return replace(self, names=names) if len(names) == len(self.names) else self
         kept = [self.names.index(name) for name in names]
-        return replace(
-            self, names=names, value=self.value[:, kept], covariance=self.covariance[:, kept][:, :, kept]
+        covariance, stretch = (
+            self.covariance[:, kept][:, :, kept],
+            np.broadcast_to(self.stretch, self.value.shape)[:, kept],
         )
+        return replace(self, names=names, value=self.value[:, kept], covariance=covariance, stretch=stretch)
 
     def heading(self) -> str:
         return f"Estimates of {', '.join(self.names)} for {len(self):,} observations"
@@ -108,7 +119,12 @@ class Estimate(Result):
         columns: dict[str, Any] = {}
         for name, value, error in zip(self.names, self.value.T, self.error.T, strict=True):
             columns |= {name: value, f"{name}_error": error}
-        flags = flag_text(ambiguous=self.ambiguous, unusual=self.unusual, unusable=self.unusable)
+        flags = flag_text(
+            ambiguous=self.ambiguous,
+            outside=np.broadcast_to(self.outside, len(self)),
+            unusual=self.unusual,
+            unusable=self.unusable,
+        )
         return columns | {"flags": flags}
 
 

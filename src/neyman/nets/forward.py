@@ -67,7 +67,11 @@ class Forward(eqx.Module):
         self.states, self.numeric = tuple(map(len, columns.states)), tuple(map(bool, columns.numeric))
         self.direct = tuple(map(bool, np.append(periods, np.zeros(inputs.shape[1] - d)) == 0))
         first = 2 * np.pi / np.where(periods > 0, periods, 2 * np.ptp(inputs[:, :d], axis=0))
-        self.frequencies = np.outer(first, 1 + np.arange(max(_WAVES // d, 1))).astype(np.float32)
+        harmonics = 1 + np.arange(max(_WAVES // d, 1))
+        # On a grid, a wave that the nodes do not resolve would be free to do anything between them.
+        nodes = np.array([len(np.unique(values)) for values in inputs[:, :d].T])
+        resolved = (3 * harmonics < nodes[:, None]) | ((periods > 0)[:, None] & (harmonics == 1))
+        self.frequencies = (np.outer(first, harmonics) * resolved).astype(np.float32)
 
         design = np.column_stack([inputs * self.direct, np.ones(len(inputs))])
         value = (observed.value * (observed.state == 0)).T

@@ -60,6 +60,10 @@ class Calibration:
     groups: Array | None
     outcomes: Outcomes | None
 
+    def __getitem__(self, rows: Array) -> Calibration:
+        names = "theta", "summary", "conditions", "weights", "groups", "outcomes"
+        return replace(self, **{n: part[rows] for n in names if (part := getattr(self, n)) is not None})
+
     @cached_property
     def space(self) -> Space:
         return self.parameters.select(interest_first(self.parameters, self.of_interest))

@@ -15,7 +15,7 @@ from neyman.null.calibration import Calibration
 from neyman.null.edges import Edges
 from neyman.null.evidence import Evidence
 from neyman.null.faint import Faint
-from neyman.null.learning import basis_for, learn_rest
+from neyman.null.learning import Measured, basis_for, learn_rest
 from neyman.null.neighbours import Repaired
 from neyman.null.nuisances import Allowed
 from neyman.null.one_sided import OneSided, band_rows
@@ -24,12 +24,13 @@ from neyman.null.protocol import GRID_COUNTS, LEAST_BEYOND, CalibratedNull, scor
 from neyman.null.regressors import Quantiles, Regressors
 from neyman.numerics import Array
 from neyman.numerics.optimise import Batched, lattice
-from neyman.numerics.samples import at_most, effective_size, local_precision, variance_inflation
+from neyman.numerics.samples import at_most, effective_size, local_precision, split_rows, variance_inflation
 from neyman.numerics.smoothing import Axis
-from neyman.numerics.threads import over_rows, serial_blas
+from neyman.numerics.threads import on_cores, over_rows, serial_blas
 from neyman.statistics import Statistic
 
 REVISION = 3  # raise it with any change to what is fitted or how it is used: older files then calibrate again
+FOLDS = 3  # of the cross-validation
 TAIL_PAIRS = 10  # a level needs this many pairs beyond its critical value
 # Past this excess, only the statistic counts: ripples of the null would pass for dips worth a look.
 _FAR_OUTSIDE = 3.0
@@ -62,15 +63,18 @@ class LearnedNull(CalibratedNull):
         seed: int,
         regressors: Regressors | Quantiles | None = None,
     ) -> LearnedNull:
-        p, points = pairs.interest, pairs.points
-        t = statistic.paired(pairs.theta[:, :p], pairs.summary)
-        if np.isnan(t).any() or not np.isfinite(t).any():
-            raise ValueError(
-                f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} pairs. Make it finite."
-            )
-        signed = isinstance(statistic, OneSided)  # it has allowed for the bounds already
-        edges = statistic.edges if isinstance(statistic, OneSided) else Edges.of(statistic, pairs)
-        basis = basis_for(pairs, None if signed else edges)
+        measured = Measured.of(statistic, pairs)
+        null = cls._fitted(statistic, pairs, seed, regressors, measured)
+        null = null._with_nuisances(pairs.nuisances, measured.t) if pairs.nuisances else null
+        vars(null)["_measured"] = measured
+        return null
+
+    @classmethod
+    def _fitted(
+        cls, statistic: Statistic, pairs: Calibration, seed: int, regressors: Any, measured: Measured
+    ) -> LearnedNull:
+        points, (t, edges, _) = pairs.points, measured
+        basis = basis_for(pairs, None if isinstance(statistic, OneSided) else edges)
         precision = local_precision(points, pairs.weights, _inflation(t, pairs))
         if isinstance(regressors, Regressors):
             regressors = regressors.fit(points, t, precision, seed)
@@ -78,22 +82,38 @@ class LearnedNull(CalibratedNull):
         continuous = evidence = patches = None
         if left.any() and not regressors:
             continuous, evidence, patches = learn_rest(
-                statistic, pairs, t, precision, left, basis, None if signed else edges, seed
+                statistic, pairs, measured, precision, left, basis, seed
             )
         span = np.quantile(t[np.isfinite(t)], [0, 0.9, 1])
-        fitted = (
-            edges,
-            basis.axes[:p],
-            continuous,
-            atoms,
-            evidence,
-            patches,
-            None,
-            span,
-            float(precision.sum()),
+        fitted = edges, basis.axes[: pairs.interest], continuous, atoms, evidence, patches
+        return cls(statistic, pairs, seed, regressors, *fitted, None, span, float(precision.sum()))
+
+    @cached_property
+    def _measured(self) -> Measured:
+        return Measured.of(self.statistic, self.pairs)
+
+    @serial_blas()
+    def cross_validated(self) -> Array:
+        """(n,) the p-value of each calibration pair, under the null that the other folds give."""
+        pairs, measured, p = self.pairs, self._measured, self.pairs.interest
+        everyone = np.arange(len(pairs.theta))
+        folds = split_rows(
+            len(everyone), [1 / FOLDS] * (FOLDS - 1), pairs.groups, np.random.default_rng(self.seed)
         )
-        null = cls(statistic, pairs, seed, regressors, *fitted)
-        return null._with_nuisances(pairs.nuisances, t) if pairs.nuisances else null
+
+        def tested(fold: Array) -> Array:
+            rest, held = np.delete(everyone, fold), pairs[fold]
+            null = self._fitted(self.statistic, pairs[rest], self.seed, None, measured.rows(rest))
+            if self.allowed and pairs.nuisances:
+                allowed = Allowed.of(null.pairs.theta[:, p:], null.pairs.summary, pairs.nuisances)
+                null = replace(null, allowed=replace(allowed, places=self.allowed.places))
+            return null._pvalue(held.theta[:, :p], measured.t[fold], held.summary, held.conditions)
+
+        return np.concatenate(on_cores(tested, folds))[np.argsort(np.concatenate(folds))]
+
+    def with_pairs(self, rows: Array) -> LearnedNull:
+        """With only these calibration pairs for `one_sided` to learn from."""
+        return replace(self, pairs=self.pairs[rows])
 
     def _with_nuisances(self, nuisances: Space, t: Array) -> LearnedNull:
         """The places to test are those that give the largest p-values to pairs in the upper tail."""
@@ -222,7 +242,9 @@ class LearnedNull(CalibratedNull):
         return result
 
     def pvalue(self, theta: Array, summary: Array, conditions: Array) -> Array:
-        t = self.statistic.paired(theta, summary)
+        return self._pvalue(theta, self.statistic.paired(theta, summary), summary, conditions)
+
+    def _pvalue(self, theta: Array, t: Array, summary: Array, conditions: Array) -> Array:
         z = self._scores(theta, np.nan_to_num(t), self._boxes(summary), conditions)
         return np.where(np.isnan(t), np.nan, ndtr(-z).clip(1 / (self.size + 1)))
 

@@ -1,5 +1,7 @@
 """From calibration pairs to the smooth part of a null distribution, and its repairs."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from neyman.null.calibration import Calibration
@@ -7,11 +9,41 @@ from neyman.null.continuous import OneTail, TwoTails, learn_continuous
 from neyman.null.edges import Edges
 from neyman.null.evidence import Evidence
 from neyman.null.neighbours import Repaired, repaired
+from neyman.null.one_sided import OneSided
 from neyman.null.patches import Patches
 from neyman.numerics import Array
 from neyman.numerics.smoothing import Basis, Smoother
 from neyman.numerics.threads import over_rows
 from neyman.statistics import Statistic
+
+
+class Measured(NamedTuple):
+    """All that is asked of the statistic at each pair's own θ, which can be costly."""
+
+    t: Array
+    edges: Edges
+    sides: tuple[Array, Array] | None  # for one parameter: t just off the bounds, and whether it rises with θ
+
+    @classmethod
+    def of(cls, statistic: Statistic, pairs: Calibration) -> Measured:
+        theta, summary = pairs.theta[:, : pairs.interest], pairs.summary
+        t = statistic.paired(theta, summary)
+        if np.isnan(t).any() or not np.isfinite(t).any():
+            raise ValueError(
+                f"The statistic is NaN or infinite for {(~np.isfinite(t)).sum():,} pairs. Make it finite."
+            )
+        if isinstance(statistic, OneSided):  # it has allowed for the bounds already
+            return cls(t, statistic.edges, None)
+        edges = Edges.of(statistic, pairs)
+        if pairs.interest > 1:
+            return cls(t, edges, None)
+        inset, step = edges.inset(theta), 0.001 * min(edges.resolution.min(), edges.space.width[0])
+        here, moved = t.copy(), (inset != theta)[:, 0]
+        here[moved] = statistic.paired(inset[moved], summary[moved])
+        return cls(t, edges, (here, statistic.paired(inset + step, summary) > here))
+
+    def rows(self, rows: Array) -> Measured:
+        return Measured(self.t[rows], self.edges, self.sides and (self.sides[0][rows], self.sides[1][rows]))
 
 
 def basis_for(pairs: Calibration, edges: Edges | None) -> Basis:
@@ -28,11 +60,10 @@ def basis_for(pairs: Calibration, edges: Edges | None) -> Basis:
 def learn_rest(
     statistic: Statistic,
     pairs: Calibration,
-    t: Array,
+    measured: Measured,
     whole: Array,
     left: Array,
     basis: Basis,
-    edges: Edges | None,
     seed: int,
 ) -> tuple[OneTail | TwoTails | Repaired, Evidence, Patches]:
     """The distribution over the x that do not recur, and its margins.
@@ -42,10 +73,11 @@ def learn_rest(
     precision = whole * left
     rows, axis = precision > 0, basis.axes[0]
     points, summary, precision = pairs.points[rows], pairs.summary[rows], precision[rows]
-    sides = _sides(statistic, edges, points[:, :1], summary) if edges and pairs.interest == 1 else None
+    t, bounded, sides = measured.rows(rows)
+    edges = None if isinstance(statistic, OneSided) else bounded
     rng = np.random.default_rng(seed)
-    smooth = learn_continuous(Smoother(basis, points), points, t[rows], precision, edges, sides, rng)
-    alone, t = points.shape[1] == 1 and not statistic.costly, t[rows]
+    smooth = learn_continuous(Smoother(basis, points), points, t, precision, edges, sides, rng)
+    alone = points.shape[1] == 1 and not statistic.costly
     fitted = repaired(smooth, statistic, axis, points[:, 0], summary, precision) if alone else smooth
     scores = over_rows(lambda some: fitted.at(points[some])(t[some]), len(t), 8)
     # One smooth axis is followed well, and so is a signed statistic. The largest p-value over some
@@ -53,10 +85,3 @@ def learn_rest(
     blurred = (points.shape[1] > 1 or not rows.all()) * (edges is not None) / (2 if pairs.nuisances else 1)
     evidence = Evidence.of(pairs.points, whole, pairs.space, smooth.conditional.freedom, blurred)
     return fitted, evidence, Patches.of(basis.axes, points, scores, precision)
-
-
-def _sides(statistic: Statistic, edges: Edges, theta: Array, summary: Array) -> tuple[Array, Array]:
-    """The statistic just off the bounds, and whether it rises with θ."""
-    theta, step = edges.inset(theta), 0.001 * min(edges.resolution.min(), edges.space.width[0])
-    here = statistic.paired(theta, summary)
-    return here, statistic.paired(theta + step, summary) > here

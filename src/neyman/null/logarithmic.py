@@ -118,6 +118,12 @@ class Logarithmic(CalibratedNull):
         inner = self.inner.one_sided(direction)
         return replace(self, inner=inner, statistic=inner.statistic)
 
+    def cross_validated(self) -> Array:
+        return self.inner.cross_validated()
+
+    def with_pairs(self, rows: Array) -> Logarithmic:
+        return replace(self, inner=self.inner.with_pairs(rows), pairs=self.pairs[rows])
+
     def typical_at(self, value: float) -> Array:
         return self.inner.typical_at(self._one(value))
 

@@ -88,9 +88,9 @@ def size_exhibits(analysis: Analysis, checks: list[Coverage]) -> Iterator[Exhibi
 def estimate_exhibits(analysis: Analysis) -> Iterator[Exhibit]:
     if (estimate := analysis.check.estimate) is None:
         return
-    n = min(len(estimate), len(analysis.check.theta))
+    estimate, n = estimate.of(analysis.belt.space.names), min(len(estimate), len(analysis.check.theta))
     theta = analysis.check.theta[:n]
-    estimate = replace(estimate, value=estimate.value[:n], covariance=estimate.covariance[:n])
+    estimate = replace(estimate, value=estimate.value[:n], covariance=estimate.covariance[:n], stretch=1.0)
     for name in analysis.belt.space.names:
         options: Any = {"parameter": name, "bins": _bins(n), "weights": analysis.check.weights[:n]}
         for kind, profile in (

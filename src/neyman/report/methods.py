@@ -6,6 +6,7 @@ import numpy as np
 
 from neyman import __version__
 from neyman.checks.coverage import Coverage
+from neyman.checks.verdict import listed
 from neyman.data.auxiliary import constraints
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
     ranges |= {
         n: f"{n} measured as {a.value:.6g} ± {a.error:.6g}" for n, a in constraints(analysis.space).items()
     }
-    interest = _listed([ranges.pop(name) for name in belt.space.names])
+    interest = listed([ranges.pop(name) for name in belt.space.names])
     sentences = [
         f"Confidence regions for {interest} were obtained by Neyman's construction {cite['neyman']}, with "
         f"critical values learned from examples {cite['lf2i']}, using neyman {__version__}."
@@ -68,17 +69,19 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
     if ranges:
         sentences.append(
             "Each p-value is the largest over the values of the nuisances that the observation allows, for "
-            f"{_listed(list(ranges.values()))}."
+            f"{listed(list(ranges.values()))}."
         )
     if conditions := list(checks[0].names[len(analysis.space) :]):
-        sentences.append(f"The calibration is conditional on the known {_listed(conditions)}.")
+        sentences.append(f"The calibration is conditional on the known {listed(conditions)}.")
+    if belt.gaps:
+        sentences.append(f"The regions leave out the values that no pair had: {belt.gaps}.")
     if belt.pairs is not None and np.ptp(belt.pairs.weights) > 0:
         sentences.append("The pairs were weighted.")
     if analysis.notes.grouped:
         sentences.append(f"Related rows were counted by their effective number: {analysis.notes.grouped}.")
     if analysis.dropped.total:
         sentences.append(str(analysis.dropped))
-    sentences.append(_check(checks, sizes["check"]))
+    sentences.append(_check(checks, sizes["check"], analysis.check.order is not None))
     return " ".join(sentences), [f"{number} {_PAPERS[key]}" for key, number in cite.items()]
 
 
@@ -105,17 +108,18 @@ def _statistic(statistic: Any, cite: _Citations) -> str:
     return f"a function supplied by the authors ({statistic!r})"
 
 
-def _check(checks: list[Coverage], count: int) -> str:
-    found = _listed([f"{100 * check.mean:.1f}%" for check in checks])
-    nominal = _listed([f"{100 * check.level:.4g}%" for check in checks])
-    text = f"On {count:,} separate pairs, the coverage was {found} at a nominal {nominal}. A binned test "
+def _check(checks: list[Coverage], count: int, crossed: bool) -> str:
+    found = listed([f"{100 * check.mean:.1f}%" for check in checks])
+    nominal = listed([f"{100 * check.level:.4g}%" for check in checks])
+    pairs = (
+        f"In a cross-validation of the {count:,} calibration pairs"
+        if crossed
+        else f"On {count:,} separate pairs"
+    )
+    text = f"{pairs}, the coverage was {found} at a nominal {nominal}. A binned test "
     if failed := [check for check in checks if not check.ok]:
         return text + f"found under-coverage: at {100 * failed[0].level:.4g}%, {failed[0].worst}."
     text += "across the parameter space found no significant under-coverage"
     if unsure := [f"{100 * check.level:.4g}%" for check in checks if check.verdict != "pass"]:
-        text += f", but could not rule it out at {_listed(unsure)}"
+        text += f", but could not rule it out at {listed(unsure)}"
     return text + "."
-
-
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

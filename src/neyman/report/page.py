@@ -18,7 +18,6 @@ from matplotlib.figure import Figure
 from neyman import __version__
 from neyman.analysis import Analysis
 from neyman.checks.coverage import Coverage
-from neyman.checks.verdict import overall_verdict
 from neyman.data.atomic import atomic, check_output, make_folder
 from neyman.files.output import write_table
 from neyman.report import exhibits
@@ -80,7 +79,8 @@ def write_report(analysis: Analysis, path: str | Path, figures: str | Path | Non
         _tag("style", _STYLE),
     ]
     body = [
-        _tag("h1", analysis.verdict(), {"class": overall_verdict(checks, analysis.notes)}),
+        _tag("h1", analysis.judgement.text, {"class": analysis.judgement.status}),
+        *(_tag("p", remark) for remark in analysis.remarks),
         _tag("p", f"{title}. Nothing is claimed outside {analysis.space}, or for data unlike the pairs."),
         *(_tag("section", [_tag("h2", name), *parts]) for name, parts in sections.items() if parts),
     ]
@@ -114,7 +114,8 @@ def _estimates(analysis: Analysis) -> list[Element]:
     if (estimate := analysis.check.estimate) is None:
         return []
     text = (
-        "These describe the model's own estimates and error bars. The regions are calibrated; these are not."
+        "These describe the model's own estimates and resolutions. The errors that the analysis gives are "
+        "those resolutions, stretched until they hold the truth 68% of the time."
     )
     if (share := estimate.ambiguous.mean()) >= 0.01:
         text += f" In {share:.0%} of the pairs a second value fits about as well, which widens all three."
@@ -130,7 +131,7 @@ def _provenance(analysis: Analysis) -> Element:
         "Model": repr(analysis.model),
         "Statistic": repr(belt.statistic),
         "Belt": str(belt.null),
-        "Pairs": ", ".join(f"{n:,} to {stage}" for stage, n in analysis.sizes.items()),
+        "Pairs": analysis.stages,
         "Seed": str(analysis.seed),
         **{name.capitalize(): str(value) for name, value in analysis.source.items() if value},
         "Report written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, with neyman {__version__}, "

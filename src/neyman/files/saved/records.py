@@ -12,6 +12,7 @@ from typing import Any
 from neyman.belt.belt import Belt
 from neyman.belt.rivals import Credibility
 from neyman.checks.held_out import Check, redone
+from neyman.checks.probes import Probe
 from neyman.data.results import Estimate, Information
 from neyman.data.screening import Notes
 from neyman.files.saved import version1
@@ -51,9 +52,19 @@ _ESTIMATE = "names value covariance ambiguous unusual unusable"
 _ESTIMATES = one_of(
     estimate=record(Estimate, _ESTIMATE), ensemble_estimate=record(EnsembleEstimate, f"{_ESTIMATE} spread")
 )
+_PROBES = several(record(Probe, "kind places index pvalue weights"))
+_CHECK = record(
+    Check,
+    "weights groups summary pvalue order",
+    theta=TABLE,
+    numbers=TABLE,
+    estimate=_ESTIMATES,
+    probes=_PROBES,
+)
 _OF_A_BELT = {"schema": SCHEMA, "conditions": PLAIN, "support": SUPPORT, "dropped": DROPPED}
 _OF_AN_ANALYSIS = {
-    "check": record(Check, "weights groups summary pvalue", theta=TABLE, estimate=_ESTIMATES),
+    "check": _CHECK,
+    "first_check": _CHECK,
     "information": record(Information, "value error lower_bound unit"),
     "sizes": PLAIN,
     "dropped": DROPPED,

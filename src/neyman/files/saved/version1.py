@@ -136,7 +136,10 @@ class _Tree:
             fields["members"] = 1
         if name in ("Calibration", "Check"):
             fields["groups"] = None
+        if name == "Check":
+            fields |= {"numbers": None, "order": None, "probes": ()}
         if name == "Analysis":
+            fields["first_check"] = None
             fields["notes"] = {"grouped": "", "giveaways": {}, "sentinels": {}}
         if name == "Network":
             fields |= fields["critic"] | {"fellows": ()}

@@ -11,6 +11,7 @@ from neyman.belt.calibrate import calibrate
 from neyman.belt.rivals import prediction_sets
 from neyman.checks.closure import resolution, response
 from neyman.checks.gaussian_core import gaussian_fit
+from neyman.choosing import best_ansatz
 from neyman.data.glossary import explained
 from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_observations
@@ -18,7 +19,6 @@ from neyman.data.related import group_numbers
 from neyman.data.space import Space
 from neyman.files.mod import is_mod, read_mod
 from neyman.files.sources import reading
-from neyman.fitting import best_ansatz
 from neyman.nets.sets import EnergyFlow, ParticleFlow
 from neyman.numerics import Array
 from neyman.numerics.samples import split_rows

@@ -7,12 +7,12 @@ import numpy as np
 
 from neyman.belt.calibrate import calibrate
 from neyman.belt.rivals import prediction_sets
+from neyman.choosing import best_ansatz
 from neyman.data import Observations
 from neyman.data.glossary import explained
 from neyman.data.input_check import as_pairs
 from neyman.data.inputs import as_observations
 from neyman.files.muons import read_muons
-from neyman.fitting import best_ansatz
 from neyman.models.regression import Regression
 from neyman.numerics import Array
 from neyman.problems.comparison import ONE_SIGMA, Study, bin_edges, coverage_figure, judge, measured

@@ -1,0 +1,66 @@
+"""Error bars that hold the truth 68% of the time, from a model's own and its pulls on held-out pairs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtrc, erf
+
+from neyman.data.results import Estimate
+from neyman.numerics import Array
+from neyman.numerics.samples import effective_size, equal_bins
+
+ONE_SIGMA = float(erf(0.5**0.5))
+_IN_A_BIN, _MOST_BINS = 400, 10
+_LEAST = 50  # pulls that can set a factor
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorBars:
+    """The factor on the errors of one parameter."""
+
+    places: Array  # values of the parameter
+    factors: Array  # at those
+    ambiguous: float | None  # for an estimate that has a rival, whose pulls are of another kind
+
+    @classmethod
+    def of(cls, truth: Array, value: Array, error: Array, ambiguous: Array, weights: Array) -> ErrorBars:
+        """From (n,) arrays."""
+        sound = np.isfinite(value) & np.isfinite(error) & (error > 0)
+        pulls = np.abs(value - truth) / np.where(sound, error, 1)
+        apart = (
+            sound & ambiguous & ((sound & ambiguous).sum() >= _LEAST) & ((sound & ~ambiguous).sum() >= _LEAST)
+        )
+        rival = _factor(pulls[apart], weights[apart]) if apart.any() else None
+        truth, value, pulls, weights = (part[sound & ~apart] for part in (truth, value, pulls, weights))
+        if not len(truth):
+            return cls(np.zeros(1), np.ones(1), None)
+        index = equal_bins(truth, int(np.clip(len(truth) // _IN_A_BIN, 1, _MOST_BINS)))[1]
+        bins = [np.flatnonzero(index == i) for i in np.unique(index)]
+        places, overall = np.array([np.median(truth[rows]) for rows in bins]), _factor(pulls, weights)
+        held = np.array([np.average(pulls[rows] <= overall, weights=weights[rows]) for rows in bins])
+        misfit = (held - ONE_SIGMA) ** 2 @ [effective_size(weights[rows]) for rows in bins]
+        factors = np.full(len(bins), overall)
+        if len(bins) > 1 and chdtrc(len(bins) - 1, misfit / ONE_SIGMA / (1 - ONE_SIGMA)) < 0.01:
+            for _ in range(4):  # the factor is read at the estimate, but must be right at each true value
+                left = pulls / np.interp(value, places, factors)
+                factors *= np.array([_factor(left[rows], weights[rows]) for rows in bins]) ** 0.7
+        return cls(places, factors, rival)
+
+    def at(self, value: Array, ambiguous: Array) -> Array:
+        usual = np.interp(np.nan_to_num(value), self.places, self.factors)
+        return np.where(ambiguous, self.ambiguous, usual) if self.ambiguous else usual
+
+
+def stretched(estimate: Estimate, bars: list[ErrorBars]) -> Estimate:
+    """With each parameter's errors times its factor. The correlations stay."""
+    stretch = np.column_stack(
+        [one.at(v, estimate.ambiguous) for one, v in zip(bars, estimate.value.T, strict=True)]
+    )
+    return replace(
+        estimate, covariance=estimate.covariance * stretch[:, None] * stretch[..., None], stretch=stretch
+    )
+
+
+def _factor(pulls: Array, weights: Array) -> float:
+    """A whole-valued estimate is often exactly right, and its error should not vanish for that."""
+    return float(np.quantile(pulls, ONE_SIGMA, weights=weights, method="inverted_cdf")) * (1 + 1e-9) or 1.0
