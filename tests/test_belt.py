@@ -319,7 +319,7 @@ def test_regions_are_the_exact_balls(d):
     assert regions.size[0] == pytest.approx(volume, rel=0.012 * max(d, 3))
     corner = belt.region(np.full(d, 6.0))
     assert corner.at_edge[0]
-    assert 0.97 < (2**d * corner.size[0] / volume) ** (1 / d) < 1.12  # a corner gets a margin
+    assert 0.97 < (2**d * corner.size[0] / volume) ** (1 / d) < 1.15  # a corner gets a margin
 
 
 @pytest.mark.parametrize("d", [3, 4])

@@ -24,7 +24,7 @@ def test_the_weighted_mean_is_that_of_the_events_estimates():
     single, rng = voltmeter_analysis(), np.random.default_rng(1)
     pooled = single.for_events(lambda theta, rng: rng.normal(theta), 5, n=500, estimator="weighted_mean")
     each = single.estimate(run := rng.normal(1, 1, (5, 1)))
-    assert pooled.estimate([run]).value == pytest.approx(np.average(each.value, weights=each.error**-2))
+    assert pooled.estimate([run]).value == pytest.approx(np.average(each.value, weights=each.resolution**-2))
 
 
 def test_ten_parameters_and_a_hundred_thousand_events():

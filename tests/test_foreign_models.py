@@ -186,7 +186,7 @@ def test_a_trained_posterior_needs_no_pairs_of_its_own(tmp_path):
 
     model = ny.SampledPosterior(sampler)
     sizes = ny.fit(*problems.gaussian().sample(2_000), model=model).sizes
-    assert sizes["train"] == 0 and sizes["calibrate"] == 1_600
+    assert sizes["train"] == 0 and sizes["calibrate"] == 2_000
     ny.save(ny.prediction_sets(model, ny.Space(mu=(-6, 6))), tmp_path / "sets")
     sizes = ny.load(tmp_path / "sets", sampler).region([*X, np.nan]).size
     assert sizes == pytest.approx([3.29, 3.29, np.nan], abs=0.01, nan_ok=True)

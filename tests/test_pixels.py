@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import neyman as ny
-from neyman import fitting, problems
+from neyman import choosing, problems
 from neyman.data.inputs import as_block
 from neyman.nets.encoders import suitable
 
@@ -37,9 +37,9 @@ def test_fit_finds_a_line_in_a_spectrum_with_channels_and_gaps(tmp_path, monkeyp
     rng = np.random.default_rng(0)
     theta = rng.uniform(10, 90, (4_000, 1))
     monkeypatch.setattr(
-        fitting, "GaussianAnsatz", lambda **rest: ny.GaussianAnsatz(**rest | {"max_steps": 1_000})
+        choosing, "GaussianAnsatz", lambda **rest: ny.GaussianAnsatz(**rest | {"max_steps": 1_000})
     )
-    monkeypatch.setattr(fitting, "_with_more_peaks", lambda single, *pairs: single)
+    monkeypatch.setattr(choosing, "_with_more_peaks", lambda single, *pairs: single)
     ny.fit(theta, simulator(theta, rng)).save(tmp_path / "a")
     analysis, bound = ny.load(tmp_path / "a"), 1 / np.sqrt(50 * np.sqrt(np.pi) / 4)
     assert analysis.model.encoder == SERIES

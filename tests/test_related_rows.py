@@ -38,7 +38,7 @@ def test_objects_observed_many_times_cover_on_new_ones(labelled):
     names = pd.Series(np.repeat(np.arange(2_000), 10), name="star").astype(str) if labelled else None
     analysis = ny.fit(rng.normal(z, 1e-4 * labelled), x, groups=names)
     assert f"20,000 rows in 2,000 groups with the same {'star' if labelled else 'theta'}" in repr(analysis)
-    assert 260 <= analysis.coverage().effective_size < 520  # 13% of the objects, whose rows nearly agree
+    assert 840 <= analysis.coverage().effective_size < 1_680  # 42% of the objects, whose rows nearly agree
     z, x = objects(8_000, rng)
     assert analysis.covers(z, x)[np.abs(z - 1) < 0.95].mean() > 0.87
 

@@ -40,7 +40,7 @@ def report(analysis, tmp_path_factory):
 
 def test_the_report_starts_with_the_verdict_and_needs_no_other_file(analysis, report):
     page = report.read_text(encoding="utf-8")
-    assert html.unescape(re.search("<body><h1.*?>(.*?)</h1>", page)[1]) == analysis.verdict()
+    assert html.unescape(re.search("<body><h1.*?>(.*?)</h1>", page)[1]) == analysis.verdict().splitlines()[0]
     assert re.findall("<h2>(.*?)</h2>", page) == [
         *("Coverage", "Size of the regions", "Response and pulls", "Confidence belt", "Information"),
         *("Training", "Rows dropped", "Provenance", "Methods"),

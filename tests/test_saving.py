@@ -106,8 +106,8 @@ def test_another_revision_calibrates_and_checks_again(saved, tmp_path, caplog, m
     assert "calibrated again" in caplog.text
 
     # The verdict must be that of the new null: here, one that halves every p-value.
-    exact = LearnedNull.pvalue
-    monkeypatch.setattr(LearnedNull, "pvalue", lambda *arguments: exact(*arguments) / 2)
+    exact = LearnedNull._pvalue
+    monkeypatch.setattr(LearnedNull, "_pvalue", lambda *arguments: exact(*arguments) / 2)
     assert ny.load(stale).coverage(0.9).mean == pytest.approx(fresh.coverage(0.8).mean)
     old = ny.load(STORED / "models-1/function.neyman", *RECIPES["function"].objects)
     assert old.coverage(0.9).mean == pytest.approx(0.8, abs=allowance(0.8, 2_000, 9_600))

@@ -64,7 +64,7 @@ def test_correctionlib_gives_the_estimates(analysis, tmp_path, file):
     estimate, columns = analysis.estimate({"jet": jets}), jets.to_numpy().T
     factor, resolution = (corrections[name].evaluate(*columns) for name in ("jec", "jec_resolution"))
     assert factor * jets.jet_pt.to_numpy() == pytest.approx(estimate.value[:, 0], rel=NOISE / 10)
-    assert resolution == pytest.approx((estimate.error / estimate.value)[:, 0], rel=0.02)
+    assert resolution == pytest.approx((estimate.resolution / estimate.value)[:, 0], rel=0.02)
     with pytest.raises(RuntimeError, match="bounds"):
         corrections["jec"].evaluate(0.0, 30.0)
 

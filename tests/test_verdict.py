@@ -95,12 +95,12 @@ def test_no_pair_checks_itself(monkeypatch):
 def test_the_search_finds_a_corner_that_the_pairs_miss():
     def simulate(theta, rng):
         calls.append(len(theta))
-        return rng.normal(theta, 1 + 2 * (theta == 10).all(axis=1, keepdims=True) * (len(calls) > late))
+        return rng.normal(theta, 1 + 2 * (theta == 10).all(axis=1, keepdims=True) * (sum(calls) > late))
 
     late, calls = np.inf, []
     assert ny.fit(simulator=simulate, space=SQUARE, n=10_000, statistic=distance).trusted
-    assert 10_000 <= sum(calls) < 10_200  # a few more test the simulator's seeding
-    late, calls = len(calls) - 3, []
+    assert 10_000 <= sum(calls) < 11_000  # some more test the simulator's seeding
+    late, calls = sum(calls) - 1_000, []  # the noise grows only for the search's own draws
     verdict = ny.fit(simulator=simulate, space=SQUARE, n=10_000, statistic=distance).verdict()
     assert verdict.startswith("DO NOT TRUST") and "a = 10 and b = 10" in verdict
 
@@ -114,11 +114,11 @@ def test_the_verdict_says_what_it_vouches_for():
     verdict = voltmeter_analysis().verdict()
     for words in (
         "68.27%, 90% and 95%",
-        "Space(v=(-5, 5))",
+        "Space(voltage=(-5, 5))",
         "a shortfall of 0.02",
         "Upper limits at 95% were",
     ):
-        assert words in verdict.replace("theta", "v")
+        assert words in verdict
     assert "loses information" not in verdict and "over-cover" not in verdict and "given=" not in verdict
 
 

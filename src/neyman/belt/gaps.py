@@ -98,9 +98,10 @@ class Gaps:
 
 
 def _stretches(values: Array, unit: Array, whole: bool) -> list[tuple[float, float]]:
-    values, first, counts = np.unique(values, return_index=True, return_counts=True)
+    values, first = np.unique(values, return_index=True)
     steps, found = np.diff(unit[first]), []
-    wider = _WIDER_ON_A_GRID if np.median(counts) > 5 else _WIDER
+    regular = len(steps) > 1 and np.median(np.abs(np.diff(np.log(steps.clip(1e-300))))) < 0.05
+    wider = _WIDER_ON_A_GRID if regular else _WIDER
     for i in np.flatnonzero(steps > _LEAST):
         sides = [
             side for side in (steps[max(i - _BESIDE, 0) : i], steps[i + 1 : i + 1 + _BESIDE]) if len(side)

@@ -20,6 +20,7 @@ from neyman.numerics.threads import serial_blas
 MOST_ROWS = 20_000  # of a batch; the simulations that it is compared with are fewer
 ALARM = 0.01
 _BEYOND = 3.0  # σ outside the space
+_LEAK = 0.2
 _KINDS = ("mean", "spread")
 
 
@@ -70,8 +71,10 @@ def drift(misfit: Misfit, batch: Rows, names: list[str]) -> Drift:
     size = np.sqrt(np.average((usual @ expected.whiten) ** 2, axis=0, weights=weights))
     size = np.maximum(size, 0.1 * np.linalg.norm(expected.whiten, axis=0))  # θ can absorb all of a column
     usual, seen = ((part @ expected.whiten / size).clip(-4, 4) for part in (usual, seen))
+    # On a bound, what θ could explain does not average out, and its direction is not known exactly.
+    leak = _LEAK * float(np.linalg.norm(along.mean(axis=0)))
     shift, scores = _compared(
-        misfit, batch, np.hstack([usual, np.abs(usual)]), np.hstack([seen, np.abs(seen)])
+        misfit, batch, np.hstack([usual, np.abs(usual)]), np.hstack([seen, np.abs(seen)]), leak
     )
     shift, scores = shift.reshape(2, -1), scores.reshape(2, -1)
 
@@ -108,7 +111,7 @@ def _parted(misfit: Misfit, rows: Rows) -> tuple[Array, Array]:
     return residuals - along, along
 
 
-def _compared(misfit: Misfit, batch: Rows, usual: Array, seen: Array) -> tuple[Array, Array]:
+def _compared(misfit: Misfit, batch: Rows, usual: Array, seen: Array, leak: float) -> tuple[Array, Array]:
     """How far the batch's means are from those of simulations with its estimates, and by how many errors."""
     straighten, weights = misfit.expected.straighten, misfit.weights
     basis = Basis.around(straighten(misfit.held.best), coarse=True)
@@ -121,7 +124,7 @@ def _compared(misfit: Misfit, batch: Rows, usual: Array, seen: Array) -> tuple[A
     left, shift = usual - design @ coefficients, seen.mean(axis=0) - wanted @ coefficients
     # The estimate is not all that x says of θ. So any trend with the true θ that remains is allowed for.
     trend = basis.design(straighten(misfit.truth))[:, np.isin(basis.scales, _smoothest(basis))]
-    slack = np.quantile(np.abs(trend @ np.linalg.lstsq(trend, left)[0]), 0.99, axis=0)
+    slack = np.quantile(np.abs(trend @ np.linalg.lstsq(trend, left)[0]), 0.99, axis=0) + leak
     variance = np.maximum(left.var(axis=0), seen.var(axis=0)).clip(0.1) * (
         1 / len(seen) + wanted @ inverse @ wanted
     )

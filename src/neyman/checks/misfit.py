@@ -134,13 +134,9 @@ class Expected:
         """(n, k, count) how the residuals change over the whole range of each of the first axes."""
         spread, slopes = self._fields(straight)[1], []
         for j, axis in enumerate(self.basis.axes[:count]):
-            step = np.eye(straight.shape[1])[j] * np.ptp(axis.knots) / 100
-            slopes.append(
-                50
-                * (self._fields(straight + step)[0] - self._fields(straight - step)[0])
-                / spread
-                @ self.whiten
-            )
+            step = np.eye(straight.shape[1])[j] * np.ptp(axis.knots) / 50
+            change = self._fields(straight + step)[0] - self._fields(straight - step)[0]
+            slopes.append(25 * change / spread @ self.whiten)
         return np.stack(slopes, axis=2)
 
     def _fields(self, straight: Array) -> tuple[Array, Array]:

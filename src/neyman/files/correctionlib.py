@@ -29,7 +29,8 @@ def write_correctionlib(
     """Write a calibration as a table of bins that correctionlib reads. Nothing is returned.
 
     The file has two corrections, which take the columns of x in order, and are evaluated at bin centres:
-    `name` is estimate / pT, the factor that multiplies pT, and ``name + "_resolution"`` is error / estimate.
+    `name` is estimate / pT, the factor that multiplies pT, and ``name + "_resolution"`` is the model's
+    resolution / estimate.
 
     Args:
         analysis: an `Analysis` or a fitted model, of one parameter, whose x is at most four named columns.

@@ -166,10 +166,12 @@ def train_network(
             after, plan.repeats
         ):
             raise Diverged("Training diverged: the network is worse than none. Lower the learning_rate.")
+        # An early step may have been kept, from before a learning rate that is too high wrecked the network.
+        ending = max(after.mean(), np.median(history.held_out[-5:]))
         if (
             free
             and learning_rate
-            and before.mean() + 3 * standard_error(before, 1) < min(4 * after.mean(), -0.1)
+            and min(before.mean() + 3 * standard_error(before, 1), after.mean()) < min(4 * ending, -0.1)
         ):
             raise Diverged("Training ended little better than a constant guess. Lower the learning_rate.")
         return result, history

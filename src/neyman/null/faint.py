@@ -22,7 +22,7 @@ _RUN = 60  # pairs that are compared with those nearest to no signal, to find ho
 _WEAKER = 0.01  # in the correlation of ranks with θ
 _CUTS = ndtr(np.linspace(-3.6, 1.4, 26))  # shares of the pairs below each value at which h is free
 _RAREST = 4  # pairs below the lowest of them
-_LOUD = 2.8  # σ; a stronger excess has its limit beyond the pairs that were fitted
+_LOUD = 2.8  # σ; few pairs without signal have a stronger excess
 _MISFIT = 0.01  # χ² a pair, beyond what chance gives, from which the fit is not used
 _HARMLESS = 0.03  # a relative error in s; any more is taken off it twice
 _TIE = 1e-5
@@ -89,10 +89,19 @@ class Faint:
         h = np.interp(v, self.cuts, self.heights, right=np.inf)
         return np.where(h < _LOUD, h, np.nan), v < self.cuts[0] - 2 * _TIE * np.abs(self.cuts[0])
 
-    def score(self, h: Array, theta: Array) -> Array:
+    def resolves(self, h: Array, level: float) -> Array:
+        """Whether each observation's limit lies among the pairs that were fitted."""
+        end = self.ranking.null + self.ranking.statistic.direction * self.reach
+        return self.excess(h, np.array(end), level) > 0
+
+    def excess(self, h: Array, theta: Array, level: float) -> Array:
+        """At most 0 where CLs allows θ."""
+        return self._score(h, theta) + ndtri((1 - level) * ndtr(h))
+
+    def _score(self, h: Array, theta: Array) -> Array:
         """The normal score of the p-value of θ."""
         distance = (self.ranking.statistic.direction * (theta - self.ranking.null) / self.reach).clip(0)
-        # The signal goes on growing past the fitted pairs, whatever the fit's curve would do there.
+        # Past the fitted pairs the score only has to go on rising.
         s = _signal(distance.clip(max=1), self.shape) + np.log(distance.clip(1))
         return -_below(h, s / (1 + 2 * max(self.error - _HARMLESS, 0)), self.shape)
 

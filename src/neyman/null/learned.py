@@ -342,6 +342,7 @@ class LearnedNull(CalibratedNull):
         heights = np.full(len(summary), np.nan)
         if faint := self._faint(no_signal):
             heights, rare = faint.height(summary)
+            heights = np.where(faint.resolves(heights, level), heights, np.nan)
             is_bound = np.where(np.isnan(heights), is_bound, rare)
 
         def excess(rows: Array, points: Array) -> Array:
@@ -349,8 +350,7 @@ class LearnedNull(CalibratedNull):
             points = np.broadcast_to(points, (len(rows), *points.shape[1:]))
             result, loud = np.empty(points.shape[:2]), np.isnan(heights[rows])
             if faint:
-                h = heights[rows[~loud], None]
-                result[~loud] = faint.score(h, points[~loud, :, 0]) + ndtri((1 - level) * ndtr(h))
+                result[~loud] = faint.excess(heights[rows[~loud], None], points[~loud, :, 0], level)
             rows, points = rows[loud], points[loud]
             ratio, plain = scores(rows, points) - threshold[rows, None], cautious(rows, points) - ndtri(level)
             result[loud] = np.minimum(ratio, plain)

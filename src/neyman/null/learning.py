@@ -80,8 +80,9 @@ def learn_rest(
     alone = points.shape[1] == 1 and not statistic.costly
     fitted = repaired(smooth, statistic, axis, points[:, 0], summary, precision) if alone else smooth
     scores = over_rows(lambda some: fitted.at(points[some])(t[some]), len(t), 8)
-    # One smooth axis is followed well, and so is a signed statistic. The largest p-value over some
-    # nuisances holds half a margin already.
-    blurred = (points.shape[1] > 1 or not rows.all()) * (edges is not None) / (2 if pairs.nuisances else 1)
+    # One smooth axis is followed well, unless many outcomes recur, and so is a signed statistic. It changes
+    # less along nuisances and conditions than along further parameters of interest.
+    d, p, listed = points.shape[1], pairs.interest, 1 - left.mean()
+    blurred = 0 if edges is None else min(10 * listed, 1) if d == 1 else 0.5 if p < d else 1
     evidence = Evidence.of(pairs.points, whole, pairs.space, smooth.conditional.freedom, blurred)
     return fitted, evidence, Patches.of(basis.axes, points, scores, precision)
