@@ -14,7 +14,7 @@ import pandas as pd
 import neyman as ny
 
 
-def main(folder, seeds=range(5, 10)):
+def main(folder, seeds=range(10, 15)):
     second = ny.read_table(Path(folder, "SDSS_MGS.test"))
     galaxies = pd.concat([ny.read_table(Path(folder, "SDSS_MGS.train"), names=list(second)), second])
     deciles, lengths = [], []

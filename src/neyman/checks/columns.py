@@ -17,7 +17,7 @@ from neyman.numerics.smoothing import Basis
 MOST_COLUMNS = 128
 _POOR = 0.07  # below the level, and measurably so
 _FALSE_ALARMS = 0.01
-_THE_MEASUREMENT = 0.9  # a rank correlation with θ, from which a column is no mere condition
+_THE_MEASUREMENT = 0.9  # a rank correlation with the estimate, from which a column is no mere condition
 _RANDOM_FEATURES = 48
 
 
@@ -51,11 +51,12 @@ def numbers_of(x: Observations, schema: Schema) -> Table:
 
 
 def poorly_covered(
-    numbers: Table, theta: Array, covered: Array, weights: Array, inflation: Array, level: float
+    numbers: Table, measured: Array, covered: Array, weights: Array, inflation: Array, level: float
 ) -> list[Poor]:
     """From the worst: the fifths of a column, its texts, and its missing values, that fall well short.
 
-    The column that measures θ is left out, since coverage at a fixed x need not be the level.
+    A column that all but equals one of `measured`, the estimates or else θ, is left out, since coverage at a
+    fixed x need not be the level.
     """
     found, columns = [], numbers.values.T
     for name, values in zip(numbers.names or (), columns if len(columns) > 1 else (), strict=False):
@@ -67,7 +68,7 @@ def poorly_covered(
         elif (
             there.sum() > 10
             and np.ptp(values[there])
-            and _likeness(values[there], theta[there]) < _THE_MEASUREMENT
+            and _likeness(values[there], measured[there]) < _THE_MEASUREMENT
         ):
             edges, bins = equal_bins(values[there], 5)
             index[there] = bins + 1

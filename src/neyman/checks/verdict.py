@@ -158,15 +158,19 @@ def remarks(checks: list[Coverage], check: Check, belt: Belt) -> list[str]:
 
     first, n = checks[0], min(len(check.numbers), len(checks[0].theta))
     known, numbers = condition_names(belt.conditions, belt.schema), check.numbers[:n]
+    # Where few estimates were kept, the true values stand in for the rest.
+    measured = first.theta[:n, : len(first.names) - len(known)]
+    if check.estimate and len(check.estimate) >= n:
+        measured = np.nan_to_num(check.estimate.value[:n])
     poor = poorly_covered(
-        numbers, first.theta[:n], first.covered[:n], first.weights[:n], first.inflation[:n], first.level
+        numbers, measured, first.covered[:n], first.weights[:n], first.inflation[:n], first.level
     )
     if poor := [one for one in poor if one.column not in known][:3]:
         places = listed([f"{one.coverage:.2f} where {one.column} {one.where}" for one in poor])
         sentences.append(
             f"Coverage at each θ is an average over the rest of x: the {percent(first.level)} sets cover "
             f"{places}. "
-            f"To cover there too, make that a known condition, as in given={poor[0].column!r}."
+            f"If that is a known condition, and no measure of θ, fit with given={poor[0].column!r}."
         )
     if check.estimate:
         estimate, n = check.estimate.of(belt.space.names), min(n, len(check.estimate))
