@@ -236,8 +236,8 @@ def test_weights_shape_the_null():
     assert np.abs(brute_force(belt, problem, across(problem.space, 5)) - 0.9).max() < allowance(
         0.9, 10_000, 10_000
     )
-    with pytest.raises(ValueError, match="Negative weights"):
-        ny.calibrate(distance, theta, theta + noise, weights=noise)
+    with pytest.raises(ValueError, match="sum must be positive"):
+        ny.calibrate(distance, theta, theta + noise, weights=noise - 1)
 
 
 def test_a_quantile_regressor_of_the_users():

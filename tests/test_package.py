@@ -18,23 +18,25 @@ LAYERS = [
     "cli",
     "problems",
     "report",
-    "analysis choosing fitting spending",
+    "analysis choosing fitting measuring spending",
     "files",
     "checks",
     "belt",
     "null",
+    "experiments",
     "statistics simulation information",
     "models nets",
     "data",
     "numerics",
 ]
 PUBLIC = """
-    Analysis Belt CellNetwork Cells Constrained EnergyFlow GaussianAnsatz ImageNetwork IndependentEvents
-    Integer Log MixturePosterior NeuralLikelihood ParticleFlow Periodic RatioClassifier Regions Regression
-    SampledPosterior SeedEnsemble SeriesNetwork Sets Space bayes_factor calibrate coverage credible_regions
-    expected_size fit gaussian_fit information_gain likelihood_ratio likelihood_scan load mutual_information
-    open_store posterior_density power prediction_sets problems pulls pvalue_curve read_mod read_nanoaod
-    read_table resolution response save show_progress simulate toys waldo write_correctionlib
+    Analysis Belt CellNetwork Cells Constrained EnergyFlow Experiment GaussianAnsatz ImageNetwork
+    IndependentEvents Integer Log MixturePosterior NeuralLikelihood ParticleFlow Periodic RatioClassifier
+    Regions Regression Sample SampledPosterior SeedEnsemble SeriesNetwork Sets Space Templates bayes_factor
+    calibrate coverage credible_regions expected_size fit gaussian_fit information_gain likelihood_ratio
+    likelihood_scan load mutual_information open_store posterior_density power prediction_sets problems pulls
+    pvalue_curve read_mod read_nanoaod read_table resolution response save show_progress simulate toys waldo
+    write_correctionlib
 """
 
 

@@ -12,6 +12,8 @@ from .checks.scans import likelihood_scan as likelihood_scan, pvalue_curve as pv
 from .data import Cells as Cells, Sets as Sets
 from .data.axes import Constrained as Constrained, Integer as Integer, Log as Log, Periodic as Periodic
 from .data.space import Space as Space
+from .experiments.experiment import Experiment as Experiment
+from .experiments.samples import Sample as Sample, Templates as Templates
 from .files.correctionlib import write_correctionlib as write_correctionlib
 from .files.mod import read_mod as read_mod
 from .files.nanoaod import read_nanoaod as read_nanoaod

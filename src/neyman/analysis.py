@@ -16,7 +16,7 @@ from neyman.checks.coverage import Coverage
 from neyman.checks.drift import Drift
 from neyman.checks.held_out import Check, limit_coverage, redone, run_check
 from neyman.checks.misfit import GoodnessOfFit
-from neyman.checks.observed import Observer
+from neyman.checks.observed import ExperimentObserver, Observer
 from neyman.checks.verdict import Verdict, judged, reach, remarks
 from neyman.data import Table, find_columns
 from neyman.data.glossary import explained
@@ -24,6 +24,8 @@ from neyman.data.pairs import Dropped
 from neyman.data.results import Estimate, Information, draw
 from neyman.data.screening import Notes, screened
 from neyman.data.space import Space
+from neyman.experiments.impacts import Impacts, Prediction, impacts, prediction
+from neyman.experiments.model import BinnedModel
 from neyman.files.saved import records
 from neyman.models.events import Repeated
 from neyman.models.model import Model
@@ -108,6 +110,8 @@ class Analysis:
     def observer(self) -> Observer:
         """What judges observations by the held-out pairs: their errors, their fit and their drift."""
         first = self.first_check or self.check
+        if isinstance(self.model, BinnedModel):
+            return ExperimentObserver(self.model, self.belt, self.space, first, first)
         return Observer(self.model, self.belt, self.space, first, first if first.numbers else self.check)
 
     def coverage(self, level: float = 0.9, *, along: str | None = None) -> Coverage:
@@ -146,6 +150,7 @@ class Analysis:
             auxiliary: the measurements of `Constrained` parameters, by name. By default they are drawn.
         """
         given, schema = self.belt.known_apart(given), self.belt.schema
+        x, auxiliary = self.belt.statistic.prepared(x, auxiliary)
         pairs, _ = screened(
             theta,
             x,
@@ -180,12 +185,44 @@ class Analysis:
         check = redone(self.check, belt, convert(self.check.summary))
         return replace(self, belt=belt, check=check, sizes=self.sizes | {"check": len(check.pvalue)})
 
-    def toys(self, simulator: Simulator, n: int = 10_000, *, seed: int = 0, executor: Any = None) -> Belt:
+    def impacts(self, x: Any, parameter: str | None = None, *, auxiliary: Any = None) -> Impacts:
+        """For one observation of an experiment: the nuisances' pulls and impacts, and the error by source.
+
+        Args:
+            parameter: whose error is split; by default the first of interest.
+        """
+        return impacts(self._binned, self._binned.rows(x, auxiliary), parameter or self.belt.space.names[0])
+
+    def prediction(self, x: Any, *, auxiliary: Any = None) -> Prediction:
+        """For one observation of an experiment: its counts in the bins, beside those of the best fit."""
+        return prediction(self._binned, self._binned.rows(x, auxiliary))
+
+    def to_pyhf(self, x: Any = None) -> dict[str, Any]:
+        """An experiment's likelihood as a HistFactory workspace, which `json.dump` writes and pyhf reads.
+
+        Args:
+            x: one observation. By default the workspace holds the expected counts.
+        """
+        return self._binned.to_pyhf(None if x is None else self.prediction(x).observed, self.belt.space.names)
+
+    @property
+    def _binned(self) -> BinnedModel:
+        if not isinstance(self.model, BinnedModel):
+            raise ValueError(
+                "This needs the bins and the nuisances of an experiment. Use fit(Experiment(...))."
+            )
+        return self.model
+
+    def toys(
+        self, simulator: Simulator | None = None, n: int = 10_000, *, seed: int = 0, executor: Any = None
+    ) -> Belt:
         """The same statistic as a `Belt` by direct Monte Carlo, to confirm the interval that is published.
 
         Args:
+            simulator: ``sim(theta, rng)``. An experiment needs none.
             n: the number of toys at each θ.
         """
+        simulator = simulator or self._binned
         if self.belt.conditions:
             raise ValueError(
                 "Toys cannot fix known conditions. Call neyman.toys with a simulator that holds them fixed."
@@ -224,13 +261,16 @@ class Analysis:
         """Write the analysis as one file, which `load` reads."""
         save(self, path)
 
-    def report(self, path: str | Path, figures: str | Path | None = None) -> Path:
+    def report(self, path: str | Path, figures: str | Path | None = None, *, observed: Any = None) -> Path:
         """Write one self-contained HTML file that starts with the verdict, and return its path.
 
         Args:
             figures: a folder that gets each figure as a PDF, and its numbers as a CSV.
+            observed: one observation of an experiment, whose result then comes first.
         """
-        return import_module("neyman.report.page").write_report(self, path, figures)  # it lies above this
+        return import_module("neyman.report.page").write_report(
+            self, path, figures, observed
+        )  # it lies above this
 
     def plot(self, ax: Any = None, level: float = 0.9) -> Any:
         """Draw `coverage` against θ, and return the axes."""
@@ -283,7 +323,7 @@ class Analysis:
         checks = self._checks.values()
         lines = [self.verdict(), "", f"Space        {self.belt.space}"]
         lines += [f"Nuisances    {self.space.select(self.space.index(nuisances))}"] if nuisances else []
-        lines.append(f"Features     {self.belt.schema}")
+        lines += [] if isinstance(self.model, BinnedModel) else [f"Features     {self.belt.schema}"]
         lines += [f"Sentinels    {self.notes.about_sentinels()}"] if self.notes.sentinels else []
         lines += [f"Model        {self.model!r}"] if self.model else []
         lines.append(f"Belt         {self.belt.statistic!r}, {self.belt.null}")

@@ -24,6 +24,8 @@ from neyman.data.input_check import as_pairs
 from neyman.data.pairs import Pairs
 from neyman.data.screening import screened
 from neyman.data.space import Space
+from neyman.experiments.experiment import Experiment
+from neyman.measuring import fit_experiment
 from neyman.models.events import IndependentEvents, Repeated
 from neyman.models.model import Model, RatioModel
 from neyman.models.prior import Prior
@@ -70,18 +72,39 @@ def fit(
 ) -> Analysis:
     """Train a model on some of the pairs. Calibrate its test on the others, and cross-check the coverage.
 
-    Give at least 400 pairs (theta, x), or else a simulator and a space. The `Analysis` that comes back has
-    regions with P(θ in the region of x | θ) ≥ level at every θ in the space, and at every value of `given`.
+    Give at least 400 pairs (theta, x), or a simulator and a space, or an `Experiment`. The `Analysis` that
+    comes back has regions with P(θ in the region of x | θ) ≥ level at every θ in the space, and at every
+    value of `given`.
 
     Args:
         space: a `Space`: the names and bounds of the parameters. With pairs, it defaults to their range.
-        n: the number of pairs to simulate; by default 100,000.
+        n: the number of pairs to simulate; by default 100,000. For an experiment, that of toys.
         model: by default a `GaussianAnsatz` or a `NeuralLikelihood`, as held-out pairs prefer. A copy of
             an unfitted model is trained; a fitted one is used as it is, and must not have seen these pairs.
         statistic: `likelihood_ratio`, `waldo`, `bayes_factor` or `posterior_density`, or its name; or your
             own ``f(theta, x)``, which needs no model. By default it is the likelihood ratio, or the Bayes
             factor if that gives clearly shorter regions, or Waldo for a model without a likelihood.
     """
+    if isinstance(theta, Experiment):
+        others = (
+            x,
+            simulator,
+            space,
+            proposal,
+            given,
+            weights,
+            groups,
+            model,
+            statistic,
+            encoder,
+            periodic,
+            store,
+        )
+        if any(other is not None for other in others):
+            raise ValueError(
+                "An experiment takes only interest, n and seed. The observed events go to the analysis."
+            )
+        return fit_experiment(theta, interest, n, seed)
     make = _statistic_maker(statistic, model)
     if model is not None and (not isinstance(model, Model) or encoder is not None or periodic is not None):
         raise ValueError(

@@ -202,7 +202,9 @@ class Belt:
         """
         if self.gaps and len(self.space) == 1 and self.gaps.hold(np.array([no_signal(self.space, null, 1)])):
             raise ValueError(f"No signal lies in a gap of the pairs ({self.gaps}). Simulate there.")
-        return significance(self._one_sided(-1), self.summarised(x, given, auxiliary), null)
+        return significance(
+            self._one_sided(-1), self.statistic.rare, self.summarised(x, given, auxiliary), null
+        )
 
     def summarised(self, x: Any, given: Any = None, auxiliary: Any = None) -> Iterator[Summarised]:
         """The observations as the null distribution takes them, a chunk of rows at a time."""
@@ -237,6 +239,7 @@ class Belt:
 
     def read(self, x: Any, given: Any = None, auxiliary: Any = None) -> Observations:
         """The observations, checked, in the columns of the simulations."""
+        x, auxiliary = self.statistic.prepared(x, auxiliary)
         return read_x(x, self.known_apart(given), self.schema, auxiliary)
 
     def known_apart(self, given: Any) -> Any:

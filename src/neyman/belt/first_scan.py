@@ -17,7 +17,7 @@ def first_scan(null: Null) -> Array:
     grids, pairs, space, d = null.grids(), null.pairs, null.scanned, len(null.space)
     if pairs is None or len(grids) == 1:
         return grids[0]
-    rows = at_most(_TRIALS[d], len(pairs.theta))
+    rows = at_most(max(_TRIALS[d] // (8 if null.statistic.costly else 1), 4), len(pairs.theta))
     theta, excess = pairs.theta[rows, :d], null.excess(pairs.summary[rows], pairs.conditions[rows], 0.9)
     inside = excess(np.arange(len(rows)), theta[:, None])[:, 0] < -0.05
     coarse = invert(excess, len(rows), space, grids[0])

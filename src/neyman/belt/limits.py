@@ -15,6 +15,7 @@ from neyman.numerics import Array
 from neyman.numerics.arrays import distinct_rows, in_place
 
 _FIVE_SIGMA = 2.867e-7
+_SMALL, _RAREST = 0.05, 1e-11  # p-values, between which a statistic's own tail serves
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,17 +146,24 @@ def no_signal(space: Space, null: float | None, direction: int) -> float:
     return null
 
 
-def significance(tests: CalibratedNull, chunks: Iterable[Any], null: float | None) -> Significance:
+def significance(tests: CalibratedNull, rare: Any, chunks: Iterable[Any], null: float | None) -> Significance:
+    """`rare` is the statistic's own way to the far tail, which may give None."""
     null = no_signal(tests.space, null, 1)
+    nearby, total = tests.simulations_near(null)
 
     def pvalue(summary: Array, conditions: Array) -> Array:
-        return tests.pvalue(np.full((len(summary), 1), null), summary, conditions)
+        """(n, 2): each p-value, and the least that could have been resolved."""
+        p = tests.pvalue(np.full((len(summary), 1), null), summary, conditions)
+        floor, small = np.full(len(p), min(LEAST_BEYOND / nearby, 0.5)), p < _SMALL
+        if small.any() and (found := rare(null, summary[small, :-2])) is not None:
+            p[small], floor[small] = found, _RAREST
+        return np.column_stack([p, floor])
 
-    p, unusual, unusable = _for_all(pvalue, tests, chunks)
-    nearby, total = tests.simulations_near(null)
-    floor = min(LEAST_BEYOND / nearby, 0.5)
-    needed = int(float(f"{10 / _FIVE_SIGMA * total / nearby:.1e}"))
-    return Significance(tests.space.names[0], null, p.clip(floor), p < floor, needed, unusual, unusable)
+    found, unusual, unusable = _for_all(pvalue, tests, chunks)
+    (p, floor), needed = found.T, int(float(f"{10 / _FIVE_SIGMA * total / nearby:.1e}"))
+    return Significance(
+        tests.space.names[0], null, np.maximum(p, floor), p < floor, needed, unusual, unusable
+    )
 
 
 def _for_all(answer: Callable[[Array, Array], Array], null: CalibratedNull, chunks: Iterable[Any]) -> Any:

@@ -133,7 +133,7 @@ class Coverage(Result):
         basis = Basis.around(self.theta)
         smoother, precision = (
             Smoother(basis, self.theta),
-            local_precision(self.theta, self.weights, self.inflation),
+            local_precision(self.theta, self.weights, self.inflation, self.covered),
         )
         share, excess = np.full(len(precision), self.mean), self.covered - self.mean
         least = max(min(self.level, 1 - self.level) / 2, 3 / len(precision))
@@ -181,12 +181,12 @@ def coverage(
     level, (theta, names) = check_level(level), as_theta(theta)
     covered = as_array(covered, "covered").ravel()
     check_lengths(theta=theta, covered=covered)
-    weights = as_weights(weights, len(theta))
+    weights = as_weights(weights, len(theta), signed=True)
     if not np.isin(covered, (0, 1)).all():
         raise ValueError("covered must be True or False for every row: whether its interval holds its theta.")
     if not (np.isfinite(theta).all() and np.isfinite(weights).all()):
         raise ValueError("theta or the weights have NaN or infinity. Drop those rows.")
-    if (count := (kept := weights > 0).sum()) < 10:
+    if (count := (kept := weights != 0).sum()) < 10:
         raise ValueError(f"Too few pairs: a coverage check needs at least 10, and {count} were given.")
     if (groups := groups_shown_by(theta) if groups is None else group_numbers(groups)) is not None:
         check_lengths(theta=theta, groups=groups)
@@ -267,8 +267,8 @@ def counts_in(index: Array, covered: Array, weights: Array, inflation: Array) ->
     total, square, hits = (
         np.bincount(index, w) for w in (weights, weights**2 * inflation, weights * covered)
     )
-    worth = total / square.clip(1e-300)
-    return hits * worth, total * worth
+    worth = total.clip(0) / square.clip(1e-300)
+    return hits.clip(0, total.clip(0)) * worth, total * worth
 
 
 def binomial_error(hits: Any, count: Any) -> Any:

@@ -63,4 +63,6 @@ def stretched(estimate: Estimate, bars: list[ErrorBars]) -> Estimate:
 
 def _factor(pulls: Array, weights: Array) -> float:
     """A whole-valued estimate is often exactly right, and its error should not vanish for that."""
-    return float(np.quantile(pulls, ONE_SIGMA, weights=weights, method="inverted_cdf")) * (1 + 1e-9) or 1.0
+    order = np.argsort(pulls)
+    below = np.maximum.accumulate(np.cumsum(weights[order]))
+    return float(pulls[order][np.searchsorted(below[:-1], ONE_SIGMA * weights.sum())]) * (1 + 1e-9) or 1.0

@@ -151,35 +151,44 @@ class Expected:
 
 
 @dataclass(frozen=True, eq=False)
+class Rarity:
+    """The distribution of a χ² at every point, which is in the coordinates of a straight space."""
+
+    ranks: Ranks
+    null: Conditional
+
+    @classmethod
+    def of(cls, values: Array, points: Array, weights: Array, space: Space) -> Rarity:
+        precision = local_precision(points, weights, np.ones(len(values)), values)
+        ranks, basis = Ranks.of(values, precision), Basis.around(points, space.bounds.values(), coarse=True)
+        return cls(ranks, Conditional.fit(Smoother(basis, points), ranks(values), precision, UPPER_TAIL))
+
+    def pvalue(self, values: Array, points: Array) -> Array:
+        scores = over_rows(lambda some: self.null.at(points[some])(self.ranks(values[some])), len(values), 32)
+        # The estimate can absorb all of a single column. What is then left is rounding, and rejects nothing.
+        return np.maximum(ndtr(-scores), chdtrc(1, values.clip(0)))
+
+
+@dataclass(frozen=True, eq=False)
 class Misfit:
     expected: Expected
     held: Rows  # the pairs that calibrate it
     truth: Array  # their points
     weights: Array
-    ranks: Ranks
-    null: Conditional
+    rarity: Rarity
 
     @classmethod
     @serial_blas()
     def of(cls, numbers: Array, points: Array, best: Array, weights: Array, space: Space) -> Misfit:
         """The first rows have an estimate in `best`. Up to half calibrate, and the rest give `Expected`."""
         n = min(len(best), len(numbers) // 2)
-        expected = Expected.of(numbers[n:], points[n:], weights[n:], space)
-        sound = np.flatnonzero(np.isfinite(best[:n]).all(axis=1))
+        expected = Expected.of(numbers[n:], points[n:], np.abs(weights[n:]), space)
+        sound, straighten = np.flatnonzero(np.isfinite(best[:n]).all(axis=1)), expected.straighten
         held, truth = Rows(numbers[sound], best[sound]), points[sound]
-        values, straight = expected.chi_square(held), expected.straighten(truth)
-        precision = local_precision(truth, weights[sound], np.ones(len(sound)))
-        ranks = Ranks.of(values, precision)
-        basis = Basis.around(straight, expected.straighten.straight.bounds.values(), coarse=True)
-        null = Conditional.fit(Smoother(basis, straight), ranks(values), precision, UPPER_TAIL)
-        return cls(expected, held, truth, precision, ranks, null)
+        rarity = Rarity.of(expected.chi_square(held), straighten(truth), weights[sound], straighten.straight)
+        return cls(expected, held, truth, local_precision(truth, weights[sound], np.ones(len(sound))), rarity)
 
     def test(self, rows: Rows) -> tuple[Array, Array]:
         """The p-values, and the χ²."""
         values = self.expected.chi_square(rows)
-        straight = self.expected.straighten(rows.best)
-        scores = over_rows(
-            lambda some: self.null.at(straight[some])(self.ranks(values[some])), len(values), 32
-        )
-        # The estimate can absorb all of a single column. What is then left is rounding, and rejects nothing.
-        return np.maximum(ndtr(-scores), chdtrc(1, values)), values
+        return self.rarity.pvalue(values, self.expected.straighten(rows.best)), values

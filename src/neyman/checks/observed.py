@@ -11,11 +11,12 @@ from neyman.checks.columns import numbers_of
 from neyman.checks.drift import MOST_ROWS, Drift, drift
 from neyman.checks.error_bars import ErrorBars, stretched
 from neyman.checks.held_out import Check
-from neyman.checks.misfit import GoodnessOfFit, Misfit, Rows
+from neyman.checks.misfit import GoodnessOfFit, Misfit, Rarity, Rows
 from neyman.data.observations import Observations
 from neyman.data.pairs import condition_names, condition_values
 from neyman.data.results import Estimate
 from neyman.data.space import Space
+from neyman.data.straightening import Straightening
 from neyman.numerics import Array
 from neyman.numerics.arrays import in_place
 
@@ -142,3 +143,35 @@ class Observer:
         best = np.hstack([value.clip(space.lower, space.upper), known])
         usable = np.isfinite(best).all(axis=1)
         return usable, Rows(numbers_of(x, schema).values[usable][:, self._measured], best[usable])
+
+
+class ExperimentObserver(Observer):
+    """An experiment has a likelihood for every count, so its deviance is the measure of its fit."""
+
+    @property
+    def can_judge(self) -> bool:
+        return False
+
+    def goodness_of_fit(self, x: Observations, estimate: Estimate | None = None) -> GoodnessOfFit:
+        statistic: Any = self.belt.statistic
+        usable, blocks = self.belt.schema.keep_usable(x.load())
+        summary, scale = statistic.summarise(blocks), Straightening(self.space)
+        values = statistic.deviance(summary)
+        found = self._rarity.pvalue(values, scale(summary[:, : len(self.space)])), values
+        return GoodnessOfFit(*(in_place(part, usable) for part in found))
+
+    def unusual(self, x: Observations, estimate: Estimate | None = None) -> Any:
+        return self.goodness_of_fit(x).unusual
+
+    def drift(self, x: Observations) -> Drift:
+        raise ValueError(
+            "An experiment has one observation, and no batch that could drift. Use goodness_of_fit."
+        )
+
+    @cached_property
+    def _rarity(self) -> Rarity:
+        pairs: Any = self.belt.pairs
+        values, scale = self.belt.statistic.deviance(pairs.summary), Straightening(self.space)  # type: ignore[attr-defined]
+        return Rarity.of(
+            values, scale(pairs.theta[:, pairs.space.index(self.space.names)]), pairs.weights, scale.straight
+        )

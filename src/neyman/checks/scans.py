@@ -17,8 +17,9 @@ from neyman.data.observations import Observations
 from neyman.data.results import Estimate, Result, flag_text
 from neyman.data.schema import Schema
 from neyman.data.space import Space
+from neyman.experiments.model import BinnedModel
 from neyman.numerics import Array
-from neyman.statistics import likelihood_ratio
+from neyman.statistics import Statistic, likelihood_ratio
 
 _NODES = {1: 385, 2: 97}
 
@@ -84,10 +85,15 @@ def likelihood_scan(
     """A `LikelihoodScan` of one observation, over one or two parameters.
 
     Args:
-        model: a fitted model that gives a likelihood ratio, or an `Analysis` that has one.
+        model: a fitted model that gives a likelihood ratio, or an `Analysis` that has one. That of an
+            experiment is profiled over all its other parameters.
         x: one observation, such as ``x[i : i + 1]``.
         space: where to scan. By default it is the analysis's space, or the range of the training θ.
     """
+    if isinstance(getattr(model, "model", None), BinnedModel):  # every other parameter is profiled
+        space, x = space or model.belt.space, model.belt.read(x, given, auxiliary)
+        statistic = model.belt.statistic.of_interest(space.names)
+        return _scan(statistic, _only_row(model.belt.schema, x), model.model.estimate(x), space)
     if hasattr(model, "belt"):
         model, space = model.model, space or (model.belt.space if model.belt.space == model.space else None)
     trained = likelihood_ratio(model).training
@@ -101,12 +107,18 @@ def likelihood_scan(
             f"and the space has {space.names}. Use regions and their projections for more."
         )
     statistic, x = likelihood_ratio(model, space), read_x(x, given, trained.schema, auxiliary)
-    twice_the_drop = statistic.against(statistic.summarise(_only_row(trained.schema, x)))
+    return _scan(statistic, _only_row(trained.schema, x), model.estimate(x), space)
+
+
+def _scan(statistic: Statistic, row: Blocks, estimate: Estimate, space: Space) -> LikelihoodScan:
+    if len(space) not in _NODES:
+        raise ValueError(f"A scan is over one or two parameters. Choose them from {space} with space=.")
+    twice_the_drop = statistic.against(statistic.summarise(row))
 
     def excess(rows: Array, points: Array) -> Array:
         return twice_the_drop(rows, points) - 1
 
-    estimate = model.estimate(x).of(space.names)
+    estimate = estimate.of(space.names)
     pieces = invert(excess, 1, space, space.grid(_NODES[len(space)]))
     level, flags = float(chdtr(len(space), 1)), (estimate.unusual, estimate.unusable)
     contour = Regions(space, level, pieces, *flags, lambda row, at: excess(np.array([row]), at[None])[0])

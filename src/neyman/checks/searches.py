@@ -49,7 +49,9 @@ def worst_place(
         if not (tested := ~np.isnan(pvalue)).any():
             return None
         first, index = distinct_rows(pairs.theta[tested])
-        probe = Probe(kind, pairs.theta[tested][first], index, pvalue[tested], np.ones(len(index)))
+        probe = Probe(
+            kind, space.names, pairs.theta[tested][first], index, pvalue[tested], np.ones(len(index))
+        )
         scores = np.bincount(index, (-ndtri(probe.pvalue)).clip(0, 2.5)) / np.bincount(index)
         places = probe.places[np.argsort(-scores)]
     return probe
@@ -86,11 +88,18 @@ def between_nodes(
     matches = [(pairs.theta[:, None] == left_out).any(axis=2) for pairs in (training, calibration)]
     others, tested = calibration[~matches[1].any(axis=1)], matches[1].any(axis=1)
     if len(others) < 2 * LEAST_PAIRS or not tested.any():
-        return Probe("between", left_out, np.empty(0, dtype=int), np.empty(0), np.empty(0))
+        return Probe("between", calibration.names, left_out, np.empty(0, dtype=int), np.empty(0), np.empty(0))
     belt = calibrated(retrained(training[~matches[0].any(axis=1)]), others)
     pvalue, index = _pvalues(belt, calibration[tested]), matches[1][tested].argmax(axis=1)
     sound = ~np.isnan(pvalue)
-    return Probe("between", left_out, index[sound], pvalue[sound], calibration.weights[tested][sound])
+    return Probe(
+        "between",
+        calibration.names,
+        left_out,
+        index[sound],
+        pvalue[sound],
+        calibration.weights[tested][sound],
+    )
 
 
 def _suspects(space: Space, check: Check, rng: np.random.Generator) -> Array:

@@ -26,6 +26,7 @@ _PROBES = {
         "the pairs lie on a grid, and when nodes were left out, the {level} sets covered {worst}. "
         "Simulate more values between the nodes.",
     ),
+    "nuisances": (2, "fail", "at {level} they cover {worst}. Confirm the result with toys."),
     "model": (
         3,
         "inconclusive",
@@ -67,9 +68,11 @@ def judged(checks: list[Coverage], check: Check, space: Space, notes: Notes) -> 
                 "the pairs lie on too few values of θ to check between them. Simulate more values.",
             )
         for one in checks:
-            chance, worst = probe.worst(space, one.level, tolerances)
+            chance, worst = probe.worst(one.level, tolerances)
             if chance * len(checks) < FALSE_ALARMS:
-                on_bound = ((worst.theta == space.lower) | (worst.theta == space.upper)).any()
+                on_bound = any(
+                    worst.ranges.get(name, [None])[0] in ends for name, ends in space.bounds.items()
+                )
                 advice = (
                     "The fit extrapolates on a bound: give a wider space than you need."
                     if on_bound
@@ -122,6 +125,8 @@ def reach(checks: list[Coverage], check: Check, limits: Coverage | None) -> list
             "the simulator found"
         )
     sentences = [text + "."]
+    if probe := kinds.get("nuisances"):
+        sentences.append(f"The sets also covered with each of {listed(list(probe.names))} at ±2σ.")
     if "between" in kinds:
         sentences.append(
             "The pairs lie on a grid, and the sets also covered at nodes that a second fit left out."

@@ -233,6 +233,39 @@ def information(
 
 
 @app.command()
+def measure(
+    file: Annotated[Path, Argument(help="A TOML file that names the samples, the systematics and the data.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="Also save the analysis here.")] = None,
+    report: o.Report = None,
+    workspace: Annotated[
+        Path | None, Option(help="Also write a HistFactory workspace here, as JSON.")
+    ] = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Measure or search, from weighted samples of events and their systematics."""
+    import json
+
+    from neyman.data.atomic import atomic
+    from neyman.files.analysis_file import read_analysis
+    from neyman.report.results import Measurement
+
+    experiment, observed, interest, files, notes = read_analysis(file)
+    _check_outputs([output, report, workspace], [str(file), *files])
+    analysis = ny.fit(experiment, interest=interest, seed=seed)
+    result = None if observed is None else Measurement(analysis, observed)
+    print(*notes, *(result.sentences if result else ["No data were named."]), "", analysis, sep="\n")
+    if output:
+        analysis.save(output)
+    if report:
+        analysis.report(report, observed=result)
+    if workspace:
+        with atomic(workspace) as draft:
+            draft.write_text(json.dumps(analysis.to_pyhf(observed), indent=1))
+    for path in filter(None, [output, report, workspace]):
+        print(f"Wrote {path}")
+
+
+@app.command()
 def simulate(
     simulator: Annotated[str, Argument(help="module:function, called as function(theta, rng).")],
     space: Annotated[list[str], Option(help=o.SPACE_HELP)],
@@ -285,7 +318,7 @@ def _check_outputs(outputs: list[Path | None], inputs: list[str]) -> None:
     files = [file for path in inputs if not Path(path).is_dir() for file in expand(path)]
     targets = [check_output(output, files) for output in outputs if output]
     if len(set(targets)) < len(targets):
-        raise ValueError("The model and the report have the same name. Give each its own.")
+        raise ValueError("Two of the outputs have the same name. Give each its own.")
 
 
 def _load_analysis(path: Path) -> Any:

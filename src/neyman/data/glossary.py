@@ -11,7 +11,8 @@ GLOSSARY = {
     "theta": "the parameters, in your own units: an (n,) or (n, d) array, or a data frame that names them.",
     "x": "n observations, in any units: an (n,) or (n, k) array, a data frame, ragged sets (a list of "
     "(mᵢ, k) arrays), (n, z, y, x) cells, or a dict of these. Named columns are matched by name.",
-    "weights": "(n,) event weights, none of them negative. By default all rows count equally.",
+    "weights": "(n,) event weights; by default all rows count equally. In fit, calibrate and coverage, some "
+    "may be negative.",
     "given": "known conditions, such as a noise level: names of columns of x, or (n, g) values of their own. "
     "Values must then come with every later x, and one row of them serves all observations.",
     "groups": "(n,) labels that related rows share, such as an object's ID, or several columns of them. A "

@@ -37,6 +37,7 @@ def as_pairs(
     space: Space | None = None,
     schema: Schema | None = None,
     auxiliary: Any = None,
+    signed: bool = False,
 ) -> Pairs:
     """The usable pairs. `given` names columns of x, or holds values; `schema` is that of a fitted model."""
     if theta is None or x is None:
@@ -48,7 +49,7 @@ def as_pairs(
         )
     x, schema, conditions = _conformed(x, given, schema, new_conditions=True)
     check_lengths(theta=theta, x=x, **({} if groups is None else {"groups": groups}))
-    weights, theta = as_weights(weights, len(theta)), space.wrapped(theta) if space else theta
+    weights, theta = as_weights(weights, len(theta), signed), space.wrapped(theta) if space else theta
     if (measured := drawn(space, theta) if auxiliary is None else auxiliary) is not None:
         schema = with_constraints(schema, space)
         x = beside(x, measured, schema)
@@ -58,7 +59,7 @@ def as_pairs(
     tests = {
         "with NaN or infinity in theta": known,
         "with NaN or infinity in x": usable,
-        "with a zero, NaN or infinite weight": (weights > 0) & np.isfinite(weights),
+        "with a zero, NaN or infinite weight": (weights != 0) & np.isfinite(weights),
         "outside the space": space.contains(theta) if space else known,
     }
     keep, reasons = np.ones(len(theta), dtype=bool), {}

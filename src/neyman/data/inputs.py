@@ -133,15 +133,19 @@ def as_theta(theta: Any, names: Sequence[str] | None = None) -> tuple[Array, tup
     return table.values.astype(float, copy=False), tuple(names)
 
 
-def as_weights(weights: Any, n: int) -> Array:
+def as_weights(weights: Any, n: int, signed: bool = False) -> Array:
     if weights is None:
         return np.ones(n)
     weights = as_array(weights, "weights").astype(float).ravel()
     check_lengths(pairs=range(n), weights=weights)
-    if (weights < 0).any():
+    if (weights < 0).any() and not signed:
         raise ValueError(
-            f"Negative weights are not supported, and {(weights < 0).sum():,} were given: they make p-values "
-            "that are not probabilities. Resample or reweight the events to positive weights first."
+            f"Negative weights are not supported here, and {(weights < 0).sum():,} were given. Only fit, "
+            "calibrate, coverage and experiments take them."
+        )
+    if (weights < 0).any() and (total := weights[np.isfinite(weights)].sum()) <= 0:
+        raise ValueError(
+            f"The weights add up to {total:.4g}. Some may be negative, but their sum must be positive."
         )
     return weights
 

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from neyman.data.axes import Integer
-from neyman.data.blocks import match_columns, recode
+from neyman.data.blocks import as_numbers, match_columns, recode
 from neyman.data.inputs import as_row, as_table, is_flat
 from neyman.data.observations import Observations
 from neyman.data.schema import Schema
 from neyman.data.space import Space
 from neyman.numerics import Array
-from neyman.numerics.samples import at_most, effective_size, split_rows
+from neyman.numerics.samples import along_curve, at_most, cancelled, effective_size, split_rows
 
 Conditions = tuple[tuple[str, int], ...]  # where each known condition is: (part of x, column)
 _MOST_NODES = 40
+_COMPARED = 6  # columns of θ, and of x, by which pairs count as similar
 SIZE = -1  # in place of a column: the logarithm of the number of elements in a set
 
 
@@ -90,6 +91,18 @@ class Pairs:
 
     def sample(self, n: int) -> Pairs:
         return self[at_most(n, len(self))]
+
+    def positive(self) -> Pairs:
+        """With each negative weight taken off those of similar pairs, since a network learns from chances."""
+        if self.weights.min(initial=0) >= 0:
+            return self
+        numbers = np.concatenate([as_numbers(blocks)[:, :_COMPARED] for blocks in self.x.chunks()])
+        order, weights = (
+            along_curve(np.hstack([self.theta[:, :_COMPARED], np.nan_to_num(numbers)])),
+            np.empty(len(self)),
+        )
+        weights[order] = cancelled(self.weights[order])
+        return replace(self, weights=weights)[weights > 0]
 
     def of_parameters(self, columns: list[int]) -> Pairs:
         return replace(self, theta=self.theta[:, columns], names=tuple(self.names[i] for i in columns))

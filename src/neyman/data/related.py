@@ -43,7 +43,7 @@ def groups_shown_by(theta: Array) -> Array | None:
     first, group = distinct_rows(theta)
     sizes = np.bincount(group)
     piled = sizes > _PILE * len(theta)
-    if not (sizes[~piled] > 1).any() or not any(map(_repeats_beyond_chance, theta[~piled[group]].T)):
+    if not (sizes[~piled] > 1).any() or not any(map(repeats_beyond_chance, theta[~piled[group]].T)):
         return None
     return np.where(piled[group], len(first) + np.arange(len(theta)), group)
 
@@ -59,7 +59,7 @@ def without_copies(pairs: Pairs, theta: Array) -> Pairs:
     source = theta if pairs.groups is None else np.column_stack([theta, pairs.groups])
     elsewhere = np.bincount(outcome, (source != source[first[outcome]]).any(axis=1)) > 0
     copied = (sizes > 1) & (sizes <= _PILE * len(theta)) & ~elsewhere
-    if not copied.any() or (pairs.groups is None and not any(map(_repeats_beyond_chance, columns.T))):
+    if not copied.any() or (pairs.groups is None and not any(map(repeats_beyond_chance, columns.T))):
         return pairs
     original = np.where(copied[outcome], first[outcome], np.arange(len(theta)))
     kept = np.unique(original)
@@ -68,7 +68,7 @@ def without_copies(pairs: Pairs, theta: Array) -> Pairs:
     return replace(pairs, weights=weights, dropped=pairs.dropped + merged)[kept]
 
 
-def _repeats_beyond_chance(values: Array) -> bool:
+def repeats_beyond_chance(values: Array) -> bool:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(distinct) < 5:
         return False

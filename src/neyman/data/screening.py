@@ -52,7 +52,7 @@ def screened(
     theta: Any, x: Any, *, groups: Any, space: Space | None = None, **rest: Any
 ) -> tuple[Pairs, Notes]:
     """`as_pairs`, with its `groups` as the user gives them: labels, None to look for them, or False."""
-    pairs = as_pairs(theta, x, groups=group_numbers(groups), space=space, **rest)
+    pairs = as_pairs(theta, x, groups=group_numbers(groups), space=space, signed=True, **rest)
     if len(pairs) < 10:
         return pairs, Notes()
     pairs = _without_sentinels(pairs) if space is None else pairs

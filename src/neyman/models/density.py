@@ -1,6 +1,7 @@
 """The trained network of a `NeuralLikelihood`, with all that stands between it and the user's units."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -94,7 +95,11 @@ class Density:
         """(n,) the highest scores that the `free` parameters reach. Those far below `top` are rough."""
         f, scaled, ends = self._with_residuals(summary), self.scale(starts), self._box(box.lower, box.upper)
         return over_rows(
-            lambda rows: climb(f, rows, scaled[rows].clip(*ends), *ends, free, top[rows]).height,
+            lambda rows: (
+                climb(
+                    partial(slopes, f, free=free), rows, scaled[rows].clip(*ends), *ends, free, top[rows]
+                ).height
+            ),
             len(starts),
             _CLIMBING,
         )

@@ -77,7 +77,8 @@ class Model:
     @serial_blas()
     def fit_pairs(self, pairs: Pairs) -> Self:
         """`fit`, on pairs that are checked already."""
-        training = TrainingSet.of(pairs.require(self.least_pairs, f"training a {type(self).__name__}"))
+        pairs = pairs.require(self.least_pairs, f"training a {type(self).__name__}").positive()
+        training = TrainingSet.of(pairs)
         self.training = None  # a training that fails leaves no half-made model
         self._learn(pairs)
         self.training = training

@@ -24,7 +24,7 @@ class Prior:
         bits = int(np.log2(min(len(theta), _DRAWS)))
         order = along_curve(theta)
         positions = (np.arange(1 << bits) + 0.5) / (1 << bits) * weights.sum()
-        evenly = order[np.searchsorted(np.cumsum(weights[order]), positions)]
+        evenly = order[np.searchsorted(np.maximum.accumulate(np.cumsum(weights[order])), positions)]
         # Bit reversal halves the gaps at each doubling; the mask starts in the middle of each gap.
         index = np.arange(1 << bits)
         reversed_bits = sum((index >> bit & 1) << (bits - 1 - bit) for bit in range(bits))

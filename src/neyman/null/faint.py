@@ -72,7 +72,13 @@ class Faint:
         if len(rows) < 5 * _RUN or not reach:
             return None
 
-        ranking = Ranking(statistic, null, signals[0])
+        ranking, far = Ranking(statistic, null, signals[0]), np.flatnonzero(distance > reach)
+        # Where a strong signal can look like none, as with two branches, no limit may stop short of it.
+        far = far[at_most(4_000, len(far))]
+        if np.sum(ranking(summary[far]) <= np.median(ranking(summary[rows[: 2 * _RUN]]))) > 2 + 1e-3 * len(
+            far
+        ):
+            return None
         each = [ranking(summary[some]), *(_favouring(statistic, null, s, summary[some]) for s in signals)]
         ranks = np.array([np.searchsorted(np.sort(values), values) for values in (distance[some], *each)])
         if not np.ptp(ranks, axis=1).all():

@@ -75,7 +75,7 @@ class LearnedNull(CalibratedNull):
     ) -> LearnedNull:
         points, (t, edges, _) = pairs.points, measured
         basis = basis_for(pairs, None if isinstance(statistic, OneSided) else edges)
-        precision = local_precision(points, pairs.weights, _inflation(t, pairs))
+        precision = local_precision(points, pairs.weights, _inflation(t, pairs), _signed(measured))
         if isinstance(regressors, Regressors):
             regressors = regressors.fit(points, t, precision, seed)
         atoms, left = learn_atoms(statistic, pairs, precision)
@@ -368,7 +368,9 @@ class LearnedNull(CalibratedNull):
     def _faint(self, no_signal: float) -> Faint | None:
         pairs, known = self.pairs, vars(self).setdefault("_faint_signals", {})
         if no_signal not in known and pairs.points.shape[1] == 1 and not self.regressors:
-            weights = local_precision(pairs.theta, pairs.weights, _inflation(pairs.summary[:, -2], pairs))
+            weights = local_precision(
+                pairs.theta, pairs.weights, _inflation(pairs.summary[:, -2], pairs), pairs.summary[:, -2]
+            )
             known[no_signal] = Faint.of(self.statistic, pairs.theta[:, 0], pairs.summary, weights, no_signal)
         return known.get(no_signal)
 
@@ -394,6 +396,14 @@ class LearnedNull(CalibratedNull):
         nearby = effective_size(self.pairs.weights[near], _inflation(t, self.pairs)[near])
         reach = LEAST_BEYOND / (1 - self.regressors.levels[-1]) if self.regressors else np.inf
         return min(nearby, reach), len(near)
+
+
+def _signed(measured: Measured) -> Array:
+    return (
+        measured.t
+        if measured.sides is None
+        else np.where(measured.sides[1], 1, -1) * (measured.t - measured.t.min())
+    )
 
 
 def _inflation(t: Array, pairs: Calibration) -> Array:

@@ -5,6 +5,7 @@ Each row's m points lie within a tiny step of one another.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,32 +46,38 @@ def slopes(f: WithResiduals, rows: Array, theta: Array, free: list[int]) -> Plac
 
 
 def climb(
-    f: WithResiduals, rows: Array, start: Array, lower: Array, upper: Array, free: list[int], top: Any = None
+    at: Callable[[Array, Array], Place],
+    rows: Array,
+    start: Array,
+    lower: Array,
+    upper: Array,
+    free: list[int],
+    top: Any = None,
 ) -> Place:
-    """From each (n, d) start to a maximum over the `free` coordinates.
+    """From each (n, d) start to a maximum over the `free` coordinates. The last step is only predicted.
 
-    With `top`, only the height is wanted, beside that greater one. The last step is then only predicted.
+    ``at(rows, theta)`` gives the slopes along those. With `top`, a height far below that one may be rough.
     """
-    best, lower, upper = slopes(f, rows, start.copy(), free), lower[free], upper[free]
+    best, lower, upper = at(rows, start.copy()), lower[free], upper[free]
     stride, active, to_come = np.ones(len(rows)), np.arange(len(rows)), np.zeros(len(rows))
     for _ in range(_MOST_STEPS):
         trial, slope = best.theta[active], best.slope[active]
-        at = trial[:, free]
-        loose = ~((at <= lower) & (slope < 0) | (at >= upper) & (slope > 0))
+        here = trial[:, free]
+        loose = ~((here <= lower) & (slope < 0) | (here >= upper) & (slope > 0))
         bend = np.where(loose[:, None] & loose[..., None], best.curvature[active], np.eye(len(free)))
         move = stride[active, None] * np.linalg.solve(bend, (slope * loose)[..., None])[..., 0]
-        trial[:, free], promised = (at + move).clip(lower, upper), (slope * move).sum(axis=1)
-        to_come[active] = ((trial[:, free] - at) * slope).sum(axis=1).clip(0, promised) / 2
+        trial[:, free], promised = (here + move).clip(lower, upper), (slope * move).sum(axis=1)
+        to_come[active] = ((trial[:, free] - here) * slope).sum(axis=1).clip(0, promised) / 2
         going = promised / 2 > (_SETTLED if top is None else _ROUGH * (1 + np.abs(top - best.height)[active]))
         if not len(active := active[going]):
             break
-        there = slopes(f, rows[active], trial[going], free)
+        there = at(rows[active], trial[going])
         share = (there.height - best.height[active]) / promised[going]
         for kept, new in zip(best, there, strict=True):
             kept[active[share > 0]] = new[share > 0]
         # A parabola through the step says how long it should have been.
         stride[active] *= np.where(np.abs(share - 0.5) > 0.2, 0.5 / (1 - share).clip(0.2, 3), 1)
-    return best if top is None else best._replace(height=best.height + to_come)
+    return best._replace(height=best.height + to_come)
 
 
 def separate_summits(
@@ -88,14 +95,14 @@ def separate_summits(
     `starts` are (n, m, d), with their `heights` and the log of their `promise`. One that lies on the
     flank of a maximum that has been found is not climbed from.
     """
-    n, _, d = starts.shape
+    n, free = len(starts), list(range(starts.shape[2]))
     found, tops = np.repeat(starts[None, :, 0], most, axis=0), np.full((most, n), -np.inf)
     open_ = promise > promise.max(axis=1, keepdims=True) - _HOPELESS
     for turn in range(most):
         if not len(w := np.flatnonzero(open_.any(axis=1))):
             break
         best = np.where(open_[w], heights[w], -np.inf).argmax(axis=1)
-        summit = climb(f, rows[w], starts[w, best], lower, upper, list(range(d)))
+        summit = climb(partial(slopes, f, free=free), rows[w], starts[w, best], lower, upper, free)
         found[turn, w], tops[turn, w], open_[w, best] = summit.theta, summit.height, False
         offsets = starts[w] - summit.theta[:, None]
         fall = ((offsets @ summit.curvature) * offsets).sum(axis=2) / 2

@@ -89,12 +89,26 @@ def along_curve(theta: Array) -> Array:
     return np.argsort(code)
 
 
-def local_precision(points: Array, weights: Array, inflation: Array) -> Array:
-    """Weights rescaled to count as independent rows. A weight that depends on θ alone then cancels."""
+def local_precision(points: Array, weights: Array, inflation: Array, values: Array | None = None) -> Array:
+    """Weights rescaled to count as independent rows. A weight that depends on θ alone then cancels.
+
+    None is negative: such a weight is taken off those of nearby rows, and first of those with like `values`.
+    """
     if np.ptp(weights) == 0 and np.ptp(inflation) == 0:
         return 1 / inflation
     order, precision = along_curve(points), np.empty(len(weights))
     for rows in np.array_split(order, max(1, len(order) // 500)):
-        local = weights[rows] / weights[rows].max()
-        precision[rows] = local * local.sum() / (local**2 * inflation[rows]).sum()
+        rows = rows if values is None else rows[np.argsort(values[rows], kind="stable")]
+        local = weights[rows] / np.abs(weights[rows]).max()
+        precision[rows] = cancelled(local) * local.sum() / (local**2 * inflation[rows]).sum()
     return precision
+
+
+def cancelled(weights: Array) -> Array:
+    """Weights that are not negative, and whose running sum stays as near as it can to that of these."""
+    if weights.min() >= 0:
+        return weights
+    running, total = np.append(0, np.cumsum(weights)), max(weights.sum(), 0)
+    rising = np.maximum.accumulate(running) + np.minimum.accumulate(running[::-1])[::-1]
+    rising[[0, -1]] = 0, 2 * total
+    return np.diff((rising / 2).clip(0, total))

@@ -16,5 +16,7 @@ from neyman.problems.catalogue import (
     varying_resolution,
     voltmeter,
 )
+from neyman.problems.events import search
 from neyman.problems.hard import galaxy, oscillation, sir, slcp, spectrum
 from neyman.problems.problem import Problem, brute_force
+from neyman.problems.workspaces import WORKSPACES, workspace

@@ -77,7 +77,7 @@ def size_exhibits(analysis: Analysis, checks: list[Coverage]) -> Iterator[Exhibi
     for name, j in zip(belt.space.names, analysis.space.index(belt.space.names), strict=True):
         along = Column(name, theta[:, j])
         profiles = {
-            level: size_profile(size, d, level, along, _bins(len(rows)), check.weights[rows])
+            level: size_profile(size, d, level, along, _bins(len(rows)), np.abs(check.weights[rows]))
             for level, size in sizes.items()
         }
         numbers = pd.concat([profile.to_frame().assign(level=level) for level, profile in profiles.items()])
@@ -92,7 +92,7 @@ def estimate_exhibits(analysis: Analysis) -> Iterator[Exhibit]:
     theta = analysis.check.theta[:n]
     estimate = replace(estimate, value=estimate.value[:n], covariance=estimate.covariance[:n], stretch=1.0)
     for name in analysis.belt.space.names:
-        options: Any = {"parameter": name, "bins": _bins(n), "weights": analysis.check.weights[:n]}
+        options: Any = {"parameter": name, "bins": _bins(n), "weights": np.abs(analysis.check.weights[:n])}
         for kind, profile in (
             ("response", response(theta, estimate, **options)),
             ("resolution", resolution(theta, estimate, **options)),

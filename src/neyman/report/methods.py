@@ -8,6 +8,7 @@ from neyman import __version__
 from neyman.checks.coverage import Coverage
 from neyman.checks.verdict import listed
 from neyman.data.auxiliary import constraints
+from neyman.experiments.model import BinnedModel
 
 if TYPE_CHECKING:
     from neyman.analysis import Analysis
@@ -27,6 +28,8 @@ _PAPERS = {
     "small signals, Phys. Rev. D 57 (1998) 3873, arXiv:physics/9711021.",
 }
 _MODELS = {
+    "BinnedModel": "a Poisson likelihood in bins, with the systematics and the samples' statistical errors as "
+    "constrained nuisances",
     "GaussianAnsatz": "a Gaussian Ansatz network for the likelihood {ansatz}",
     "NeuralLikelihood": "a neural network for the distribution of the observation given the parameters",
     "MixturePosterior": "a Gaussian mixture network for the posterior",
@@ -35,6 +38,7 @@ _MODELS = {
     "SampledPosterior": "a sampler of the posterior",
 }
 _STATISTICS = {
+    "profile_likelihood_ratio": "the profile likelihood ratio to the best fit within these bounds {ordering}",
     "likelihood_ratio": "the model's likelihood ratio to the best fit within these bounds {ordering}",
     "waldo": "the squared distance from the model's estimate, in units of its covariance {waldo}",
     "bayes_factor": "the model's likelihood over its mean for the training parameters {lf2i}",
@@ -63,6 +67,12 @@ def methods(analysis: Analysis, checks: list[Coverage]) -> tuple[str, list[str]]
     ]
     if analysis.model is not None:
         trained = f"fitted to {sizes['train']:,} pairs" if sizes.get("train") else "prepared beforehand"
+        if isinstance(analysis.model, BinnedModel):
+            trained = (
+                f"whose bins were learned from {sizes['train']:,} separate simulated events"
+                if sizes["train"]
+                else "from a workspace"
+            )
         sentences.append(f"The model was {_model(analysis.model, cite)}, {trained}.")
     sentences.append(f"The test statistic was {_statistic(belt.statistic, cite)}.")
     sentences.append(belt.null.method())

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from matplotlib.figure import Figure
@@ -23,6 +24,7 @@ from neyman.files.output import write_table
 from neyman.report import exhibits
 from neyman.report.exhibits import Exhibit
 from neyman.report.methods import methods
+from neyman.report.results import Measurement
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -48,8 +50,13 @@ figcaption, .reference { font-size: .85rem; color: #444 }
 """
 
 
-def write_report(analysis: Analysis, path: str | Path, figures: str | Path | None = None) -> Path:
-    """Write the report, and return its path. The folder `figures` gets each figure as PDF and as CSV."""
+def write_report(
+    analysis: Analysis, path: str | Path, figures: str | Path | None = None, observed: Any = None
+) -> Path:
+    """Write the report, and return its path. The folder `figures` gets each figure as PDF and as CSV.
+
+    `observed` is an observation of an experiment, or its `Measurement`.
+    """
     target, numbers = check_output(path), count(1)
     folder = None if figures is None else make_folder(figures)
 
@@ -60,7 +67,13 @@ def write_report(analysis: Analysis, path: str | Path, figures: str | Path | Non
     checks = [analysis.coverage(level) for level in analysis.levels]
     title = f"Confidence regions for {', '.join(analysis.belt.space.names)}"
     paragraph, references = methods(analysis, checks)
+    result = (
+        observed if observed is None or isinstance(observed, Measurement) else Measurement(analysis, observed)
+    )
     sections = {
+        "Result": [*(_tag("p", line) for line in result.sentences), *gallery(result.exhibits())]
+        if result
+        else [],
         "Coverage": [_summary(checks), *gallery(exhibits.coverage_exhibits(analysis, checks))],
         "Size of the regions": gallery(exhibits.size_exhibits(analysis, checks)),
         "Response and pulls": _estimates(analysis) + gallery(exhibits.estimate_exhibits(analysis)),

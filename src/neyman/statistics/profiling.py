@@ -202,6 +202,8 @@ def reprofiled(
     statistic: Any, tested: Space, names: tuple[str, ...], sample: Array
 ) -> tuple[Statistic, Callable[[Array], Array]]:
     """From a statistic of `tested` to one of `names`, and from its summaries to the new one's."""
+    if hasattr(statistic, "of_interest"):  # its summaries serve any
+        return statistic.of_interest(names), np.asarray
     full = getattr(statistic, "full", statistic)
     space = tested if full is statistic else statistic.space
     if missing := [name for name in names if name not in space.names]:

@@ -47,6 +47,19 @@ class Statistic:
         """
         return self
 
+    def prepared(self, x: Any, auxiliary: Any) -> tuple[Any, Any]:
+        """x and `auxiliary` as its calibration pairs had them. An experiment counts its events here."""
+        return x, auxiliary
+
+    def rare(self, null: float, summary: Array) -> Array | None:
+        """(n,) p-values of no signal, for excesses that are too rare for the calibration, if it can give
+        them.
+
+        Args:
+            null: the value of θ that stands for no signal.
+        """
+        return None
+
     def summarise(self, blocks: Blocks) -> Array:
         """(n, k) numbers that hold all that it needs to know of each x."""
         raise NotImplementedError
@@ -72,6 +85,7 @@ class Statistic:
         return over_rows(lambda rows: self.evaluate(theta[rows], summary[rows]), len(theta), 2)
 
     def __call__(self, theta: Any, x: Any, *, given: Any = None) -> Array:
+        x = self.prepared(x, None)[0]
         rank = max(getattr(theta, "ndim", 0), x.ndim if isinstance(x, np.ndarray) else 0)
         part = self.schema.parts.get(SOLE) if self.schema else None
         on_grid = isinstance(x, np.ndarray) and (

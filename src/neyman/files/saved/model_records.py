@@ -3,6 +3,13 @@
 from typing import Any
 
 from neyman.data.measurements import Columns
+from neyman.experiments.binning import Binning
+from neyman.experiments.curves import Curve
+from neyman.experiments.densities import Densities
+from neyman.experiments.likelihood import Likelihood
+from neyman.experiments.model import BinnedModel
+from neyman.experiments.observed import Counter
+from neyman.experiments.workspaces import Workspace
 from neyman.files.saved.data_records import DROPPED, FEATURES, SCALE, SCHEMA, SPACE, SUPPORT
 from neyman.files.saved.estimators import require_storable
 from neyman.files.saved.layouts import PLAIN, Layout, by_name, later, one_of, optional, record, several
@@ -133,7 +140,28 @@ def _model(makes: Any, **weights: Layout) -> Layout:
 
 _MIXTURE = _model(MixturePosterior, network=_NETWORK)
 _FOLD = one_of(mixture_posterior=_MIXTURE, estimators=_ESTIMATORS)
+_CURVE = record(Curve, "axes orders coefficients", space=SPACE)
+_LIKELIHOOD = record(
+    Likelihood,
+    "names lower upper start constrained measured errors exposures samples bins nominal shapes changes rates "
+    "ends factors variance",
+    curves=several(
+        Layout(lambda each: (each[0], _CURVE.write(each[1])), lambda n: (n[0], _CURVE.read(n[1])))
+    ),
+)
+_BINNING = record(
+    Binning, "totals slopes centres", densities=record(Densities, "owners", features=FEATURES, network=_MLP)
+)
+_COUNTER = record(Counter, "names ends may_miss heaviest", binning=_BINNING, scale=SCALE)
 MODEL: Layout = one_of(
+    binned_model=record(
+        BinnedModel,
+        "variances trained",
+        space=SPACE,
+        likelihood=_LIKELIHOOD,
+        counters=by_name(_COUNTER),
+        workspace=record(Workspace, "text measurement"),
+    ),
     gaussian_ansatz=_model(GaussianAnsatz, network=_NETWORK),
     mixture_posterior=_MIXTURE,
     neural_likelihood=_model(NeuralLikelihood, density=_DENSITY),

@@ -15,6 +15,7 @@ from neyman.checks.held_out import Check, redone
 from neyman.checks.probes import Probe
 from neyman.data.results import Estimate, Information
 from neyman.data.screening import Notes
+from neyman.experiments.statistic import BinnedRatio
 from neyman.files.saved import version1
 from neyman.files.saved.answers import answers, check_answers
 from neyman.files.saved.container import Packer, read_file, unpack, write_file
@@ -52,7 +53,7 @@ _ESTIMATE = "names value covariance ambiguous unusual unusable"
 _ESTIMATES = one_of(
     estimate=record(Estimate, _ESTIMATE), ensemble_estimate=record(EnsembleEstimate, f"{_ESTIMATE} spread")
 )
-_PROBES = several(record(Probe, "kind places index pvalue weights"))
+_PROBES = several(record(Probe, "kind names places index pvalue weights"))
 _CHECK = record(
     Check,
     "weights groups summary pvalue order",
@@ -93,6 +94,7 @@ def _statistic(own: Any) -> Layout:
         credibility=record(Credibility, density=inner),
         function=record(Function, "function shapes wants_given wants_auxiliary whole longest"),
         profiled=record(Profiled, **profile, ignores_nuisances=PLAIN.at("flat")),
+        binned_ratio=record(BinnedRatio, binned=model, interest=positions),
         mode_profile=record(ModeProfile, **profile),
         peak_profile=record(PeakProfile, **profile),
     )

@@ -1,0 +1,1 @@
+"""Measurements from weighted samples of events: their description, their bins and their likelihood."""
