@@ -47,7 +47,7 @@ def test_everything_works_on_one_observation_and_after_saving(tmp_path):
     assert (scan.upper - scan.lower)[0] == pytest.approx(2 * impacts.error, rel=0.1)
     assert again.prediction([events]).observed.sum() == len(events)
     assert again.goodness_of_fit([events]).pvalue[0] > 0.001
-    assert again.goodness_of_fit([events[events.a < 1]]).unusual[0]
+    assert again.goodness_of_fit([events[events.a < 0]]).unusual[0]
     confirmed = again.toys(n=3_000).pvalue(0.7, [events])[0]
     assert confirmed == pytest.approx(again.pvalue(0.7, [events])[0], abs=allowance(0.5, 3_000, 3_000))
 

@@ -16,6 +16,8 @@ from neyman.numerics.smoothing import Basis, Smoother
 from neyman.numerics.threads import over_rows
 from neyman.statistics import Statistic
 
+_PLAIN = 70  # effective coefficients, with which a fit along one axis needs no margin yet
+
 
 class Measured(NamedTuple):
     """All that is asked of the statistic at each pair's own θ, which can be costly."""
@@ -80,9 +82,10 @@ def learn_rest(
     alone = points.shape[1] == 1 and not statistic.costly
     fitted = repaired(smooth, statistic, axis, points[:, 0], summary, precision) if alone else smooth
     scores = over_rows(lambda some: fitted.at(points[some])(t[some]), len(t), 8)
-    # One smooth axis is followed well, unless many outcomes recur, and so is a signed statistic. It changes
-    # less along nuisances and conditions than along further parameters of interest.
-    d, p, listed = points.shape[1], pairs.interest, 1 - left.mean()
-    blurred = 0 if edges is None else min(10 * listed, 1) if d == 1 else 0.5 if p < d else 1
-    evidence = Evidence.of(pairs.points, whole, pairs.space, smooth.conditional.freedom, blurred)
+    # A signed statistic is followed well. So is one axis, unless outcomes recur or the fit needs much
+    # detail. A null changes less along nuisances and conditions than along further parameters of interest.
+    d, p, freedom = points.shape[1], pairs.interest, smooth.conditional.freedom
+    rough = np.clip(max(10 * (1 - left.mean()), freedom / _PLAIN - 1), 0, 1)
+    blurred = 0 if edges is None else rough if d == 1 else 0.75 if p < d else 1
+    evidence = Evidence.of(pairs.points, whole, pairs.space, freedom, blurred)
     return fitted, evidence, Patches.of(basis.axes, points, scores, precision)

@@ -19,7 +19,7 @@ from neyman.numerics.threads import over_rows
 
 _MOST_COLUMNS = 120  # of a summary; every statistic has what matters first
 _REACH = 2.5  # errors of the guess, from its place to a corner of the box
-_HANDICAP = 0.05  # σ, for a candidate that lies one error from the guess
+_HANDICAP = 0.02  # σ, for a candidate that lies one error from the guess
 _MOST_PLACES = 16
 _KNOTS = np.linspace(0.001, 0.999, 17)
 

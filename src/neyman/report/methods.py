@@ -28,8 +28,8 @@ _PAPERS = {
     "small signals, Phys. Rev. D 57 (1998) 3873, arXiv:physics/9711021.",
 }
 _MODELS = {
-    "BinnedModel": "a Poisson likelihood in bins, with the systematics and the samples' statistical errors as "
-    "constrained nuisances",
+    "BinnedModel": "a Poisson likelihood in bins, with the systematics and the samples' statistical "
+    "errors as constrained nuisances",
     "GaussianAnsatz": "a Gaussian Ansatz network for the likelihood {ansatz}",
     "NeuralLikelihood": "a neural network for the distribution of the observation given the parameters",
     "MixturePosterior": "a Gaussian mixture network for the posterior",
