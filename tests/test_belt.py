@@ -140,6 +140,7 @@ def test_a_corner_that_no_pair_reaches_gets_wider_sets():
     theta = stats.truncexpon(3, scale=10 / 3).rvs((20_000, 3), random_state=rng)
     belt = ny.calibrate(biased, theta, rng.normal(theta), space=ny.Space(a=(0, 10), b=(0, 10), c=(0, 10)))
     corner, crowded = brute_force(belt, lambda t, rng: rng.normal(t), [[10, 10, 10], [2, 2, 2]])
+    assert belt.null.unreached().tolist() == [10, 10, 10] and gaussian_belt(3).null.unreached() is None
     assert corner > 0.88  # a χ² cut covers 0.56
     assert crowded == pytest.approx(0.9, abs=allowance(0.9, 10_000, 5_000))
 

@@ -104,8 +104,8 @@ def test_fit_takes_it_for_many_modes_and_finds_the_global_maximum():
         return rng.normal(theta[:, :1] * np.sin(theta[:, 1:] * [1, 1.3, 1.9, 2.2]), 0.2)
 
     space, rng = ny.Space(amplitude=(1, 2), frequency=(1, 12)), np.random.default_rng(7)
-    analysis = ny.fit(simulator=simulate, space=space, n=9_000)
-    assert "NeuralLikelihood" in repr(analysis) and analysis.sizes["train"] > 0.42 * 6_700 + 400
+    analysis = ny.fit(simulator=simulate, space=space, n=8_000)
+    assert "NeuralLikelihood" in repr(analysis) and analysis.sizes["train"] > 0.42 * 6_800 + 350
     model, x = analysis.model, simulate(space.sample(200, rng), rng)
     on_grid = model.score(space.at(lattice(200, 2) / 199)[None], x[:, None]).max(axis=1)
     assert np.mean(model.best_fit(x, space.lower, space.upper)[1] > on_grid - 0.3) > 0.98

@@ -1,6 +1,6 @@
 """From all the checks to one verdict, which says what it vouches for."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -147,6 +147,15 @@ def reach(checks: list[Coverage], check: Check, limits: Coverage | None) -> list
 def remarks(checks: list[Coverage], check: Check, belt: Belt) -> list[str]:
     """What a user should know whatever the verdict."""
     sentences = [f"Nothing is claimed where no pair lies: {belt.gaps}."] if belt.gaps else []
+    null: Any = belt.null
+    if not belt.gaps and (corner := null.unreached()) is not None:
+        where = listed(
+            [f"{name} = {value:.4g}" for name, value in zip(null.pairs.space.names, corner, strict=True)]
+        )
+        sentences.append(
+            f"Too few pairs lie near {where} to vouch for that end of the space. Simulate more there if it "
+            "matters."
+        )
     if not checks:
         return sentences
     main = min(checks, key=lambda one: abs(one.level - 0.9))

@@ -12,6 +12,7 @@ import numpy as np
 
 from neyman.data.space import Space
 from neyman.numerics import Array
+from neyman.numerics.optimise import spread
 from neyman.numerics.samples import at_most
 from neyman.numerics.threads import over_rows
 
@@ -78,6 +79,14 @@ class Evidence:
             return np.linalg.norm(self.root @ self._design(points[rows]), axis=0)
 
         return over_rows(of, len(points), len(self.orders) // 4 + 1)
+
+    def unreached(self) -> Array | None:
+        """The corner with the least evidence, if even the greatest margin is too little for it."""
+        d = len(self.lower)
+        corners = self.lower + (self.upper - self.lower) * spread(1 << min(d + 1, 8), d).round()
+        errors = self.error(corners)
+        beyond = self.caution * (errors.max() - self.usual) > _MOST.get(d, 2.5)
+        return corners[errors.argmax()] if beyond else None
 
     def margin(self, points: Array) -> Array:
         """(n,) what is taken off the normal score of a p-value."""

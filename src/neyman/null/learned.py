@@ -111,6 +111,11 @@ class LearnedNull(CalibratedNull):
 
         return np.concatenate(on_cores(tested, folds))[np.argsort(np.concatenate(folds))]
 
+    def unreached(self) -> Array | None:
+        """A corner of the pairs' space that they are too few to support, if there is any."""
+        corner = self.evidence.unreached() if self.evidence else None
+        return None if corner is None else corner[: len(self.pairs.space)]
+
     def with_pairs(self, rows: Array) -> LearnedNull:
         """With only these calibration pairs for `one_sided` to learn from."""
         return replace(self, pairs=self.pairs[rows])

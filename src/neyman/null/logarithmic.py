@@ -121,6 +121,9 @@ class Logarithmic(CalibratedNull):
     def cross_validated(self) -> Array:
         return self.inner.cross_validated()
 
+    def unreached(self) -> Array | None:
+        return None if (corner := self.inner.unreached()) is None else self.scale.invert(corner)
+
     def with_pairs(self, rows: Array) -> Logarithmic:
         return replace(self, inner=self.inner.with_pairs(rows), pairs=self.pairs[rows])
 
