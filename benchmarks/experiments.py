@@ -124,9 +124,8 @@ def workspaces(toys=600):
             end=" ",
         )
         count = int(toys) // (8 if kind == "large" else 1)
-        found, (both, alone) = pyhf.infer.hypotest(
-            limit, data, model, calctype="toybased", ntoys=count, track_progress=False, return_tail_probs=True
-        )
+        toy = pyhf.infer.calculators.ToyCalculator(data, model, ntoys=count, track_progress=False)
+        both, alone, found = toy.pvalues(toy.teststatistic(limit), *toy.distributions(limit))
         error = found * np.sqrt(((1 - both) / both + (1 - alone) / alone) / count)
         print(
             f"pyhf's CLs {found:.3f} ± {error:.3f}, asymptotically "

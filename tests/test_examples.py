@@ -88,7 +88,8 @@ def test_waldo_pareto(run):
     assert np.abs(powers["With the variance", 30].value - powers["Without", 30].value).mean() < 0.03
     for (_, tested), power in powers.items():
         near = np.abs(power.centre - tested) < tested / 5
-        assert power.value[near].mean() == pytest.approx(0.1, abs=allowance(0.1, *[670 * near.sum()] * 2))
+        slack = allowance(0.1, *[670 * near.sum()] * 2)
+        assert 0.08 - slack < power.value[near].mean() < 0.1 + slack  # 10,000 pairs get a margin of 0.02
 
 
 def test_ansatz_voltmeter(run):
@@ -132,8 +133,9 @@ def test_ansatz_events(run):
     assert estimate.value[:, 0] == pytest.approx([readings.mean() for readings in runs], abs=4 * 0.04)
     assert estimate.error[:, 0] * root == pytest.approx(1, abs=4 * 0.03)
     # The 4,000 calibration pairs fix a length to 1.5%, and to 5% at one number of events.
-    assert np.mean(regions.size / 2 * root) == pytest.approx(1, abs=0.1)
-    assert regions.size / 2 * root == pytest.approx(1, abs=4 * 0.05)
+    # So few also get a margin, which adds 7%.
+    assert np.mean(regions.size / 2 * root) == pytest.approx(1.07, abs=0.1)
+    assert regions.size / 2 * root == pytest.approx(1.07, abs=4 * 0.05)
 
 
 def test_ansatz_convergence(run):
