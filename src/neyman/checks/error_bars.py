@@ -31,7 +31,12 @@ class ErrorBars:
             sound & ambiguous & ((sound & ambiguous).sum() >= _LEAST) & ((sound & ~ambiguous).sum() >= _LEAST)
         )
         rival = _factor(pulls[apart], weights[apart]) if apart.any() else None
-        truth, value, pulls, weights = (part[sound & ~apart] for part in (truth, value, pulls, weights))
+        # An estimate that is held at a bound errs less than its error says, which is no reason to shrink
+        # that.
+        room = np.minimum(truth - value[sound].min(initial=np.inf), value[sound].max(initial=-np.inf) - truth)
+        clear = sound & ~apart & (room > error)
+        kept = clear if clear.sum() > (sound & ~apart).sum() / 4 else sound & ~apart
+        truth, value, pulls, weights = (part[kept] for part in (truth, value, pulls, weights))
         if not len(truth):
             return cls(np.zeros(1), np.ones(1), None)
         index = equal_bins(truth, int(np.clip(len(truth) // _IN_A_BIN, 1, _MOST_BINS)))[1]
@@ -39,11 +44,15 @@ class ErrorBars:
         places, overall = np.array([np.median(truth[rows]) for rows in bins]), _factor(pulls, weights)
         held = np.array([np.average(pulls[rows] <= overall, weights=weights[rows]) for rows in bins])
         misfit = (held - ONE_SIGMA) ** 2 @ [effective_size(weights[rows]) for rows in bins]
+        own = np.average(pulls <= 1, weights=weights)
+        if abs(own - ONE_SIGMA) < 2 * np.sqrt(ONE_SIGMA * (1 - ONE_SIGMA) / effective_size(weights)):
+            overall = 1.0  # a factor would only add its noise
         factors = np.full(len(bins), overall)
         if len(bins) > 1 and chdtrc(len(bins) - 1, misfit / ONE_SIGMA / (1 - ONE_SIGMA)) < 0.01:
-            for _ in range(4):  # the factor is read at the estimate, but must be right at each true value
+            for _ in range(2):  # the factor is read at the estimate, but must be right at each true value
                 left = pulls / np.interp(value, places, factors)
-                factors *= np.array([_factor(left[rows], weights[rows]) for rows in bins]) ** 0.7
+                changes = np.log([_factor(left[rows], weights[rows]) for rows in bins])
+                factors *= np.exp(np.convolve(np.pad(changes, 1, "edge"), [0.2, 0.6, 0.2], "valid"))
         return cls(places, factors, rival)
 
     def at(self, value: Array, ambiguous: Array) -> Array:
